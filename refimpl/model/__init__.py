@@ -1,0 +1,1 @@
+"""What the problem is: definitions that `refimpl` and `accel` share. No filter lives here."""

@@ -1,0 +1,172 @@
+"""Validation of a model together with its data, for both back ends."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refimpl.model.arrays import Array
+from refimpl.model.dynamics import GAP_BITS, LinearDynamics, Static
+from refimpl.model.errors import InputError, Status
+from refimpl.model.inspector import Inspector
+from refimpl.model.rows import RowOptions, Rows
+from refimpl.model.specs import GLM, Model, StateSpaceModel
+
+
+def checked_model(inspector: Inspector, model: Any) -> Any:
+    """The model, validated and in full shapes."""
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a GLM or a StateSpaceModel, not {type(model).__name__}")
+    return model.checked(inspector)
+
+
+def checked_static_glm(inspector: Inspector, model: Any, job: str) -> GLM:
+    """The model, which `job` needs to be a GLM whose weights do not move."""
+    if not isinstance(model, GLM) or not isinstance(model.dynamics, Static):
+        raise InputError(
+            f"{job} needs a GLM with Static() weights; for a state that moves, use the smoother"
+        )
+    return model.checked(inspector)
+
+
+def checked_rows(
+    inspector: Inspector, model: Model, y: Any, inputs: Any, options: RowOptions
+) -> Rows:
+    """The data as `Rows` that fit a checked model."""
+    given = {name: value for name, value in options.items() if value is not None}
+    allowed = RowOptions.__annotations__ if isinstance(model, GLM) else {}
+    for name in given.keys() - allowed.keys():
+        cure = f"the row options are {', '.join(allowed)}" if allowed else "pass it in inputs"
+        raise InputError(f"a {type(model).__name__} does not take {name!r}; {cure}")
+    y = inspector.array("y", y)
+    if y.ndim not in (1, 2):
+        raise InputError(f"y must have shape (rows,) or (rows, outputs), not {y.shape}")
+    if inputs is not None:
+        inputs = inspector.finite("inputs", inputs, Status.BAD_INPUTS)
+        if inputs.ndim == 0 or len(inputs) != len(y):
+            raise InputError(
+                f"y has {len(y)} rows but inputs has shape {inputs.shape}: their lengths must match"
+            )
+    if isinstance(model, StateSpaceModel):
+        good = ~inspector.namespace(y).isinf(y)
+        rule = "an observation must be finite; use NaN for a missing one"
+        inspector.require(good, Status.BAD_OBSERVATIONS, "y", y, rule)
+        rows = Rows(y if y.ndim == 2 else y[:, None], inputs, gaps=_unit_gaps(inspector, len(y)))
+    else:
+        rows = _glm_rows(inspector, model, y, inputs, given)
+    return _with_noise(rows, model.noise)
+
+
+def _glm_rows(
+    inspector: Inspector, model: GLM, y: Array, inputs: Array, given: dict[str, Any]
+) -> Rows:
+    family, count = model.family, len(y)
+
+    def per_row(name: str, shape: tuple[int, ...] = ()) -> Array:
+        if name not in given:
+            return None
+        value = inspector.finite(name, given[name], Status.BAD_ROW_OPTIONS)
+        if value.shape not in ((), (count, *shape)):
+            raise InputError(f"{name} has shape {value.shape}; y needs {(count, *shape)}")
+        return inspector.namespace(value).broadcast_to(value, (count, *shape))
+
+    offsets = per_row("offsets", family.predictor_shape)
+    exposure, trials, weights = per_row("exposure"), per_row("trials"), per_row("weights")
+    if exposure is not None:
+        if not family.takes_exposure:
+            raise InputError(f"exposure applies to counts, not to {type(family).__name__}")
+        inspector.positive("exposure", exposure, Status.BAD_ROW_OPTIONS)
+        offsets = inspector.namespace(exposure).log(exposure) + (0 if offsets is None else offsets)
+    if weights is not None:
+        rule = "a weight cannot be negative"
+        inspector.require(weights >= 0, Status.BAD_ROW_OPTIONS, "weights", weights, rule)
+    if trials is not None:
+        good, rule = (trials >= 0) & (trials % 1 == 0), "it must be a whole number, 0 or more"
+        inspector.require(good, Status.BAD_ROW_OPTIONS, "trials", trials, rule)
+        family = family.with_trials(trials)
+    y = _labels(inspector, y, family.predictor_shape)
+    xp = inspector.namespace(y, *vars(family).values())
+    with np.errstate(all="ignore"):
+        good = xp.isnan(y) | family.supports(xp, y)
+    inspector.require(good, Status.BAD_OBSERVATIONS, "y", y, f"{family.support} (NaN if missing)")
+    inputs = _design(inspector, model, inputs, count)
+    gaps = _gaps(inspector, model, given.get("times"), count)
+    return Rows(y, inputs, offsets, weights, trials, gaps)
+
+
+def _labels(inspector: Inspector, y: Array, predictor_shape: tuple[int, ...]) -> Array:
+    """y as one number a row: a column is flattened, and one-hot rows become class numbers."""
+    if y.ndim == 1 or y.shape[1] == 1:
+        return y.reshape(len(y))
+    if y.shape[1:] != predictor_shape:
+        raise InputError(f"y has shape {y.shape}, but this family takes one value a row")
+    xp = inspector.namespace(y)
+    one_hot = xp.all((y == 0) | (y == 1), axis=1) & (xp.sum(y, axis=1) == 1)
+    good = one_hot | xp.all(xp.isnan(y), axis=1)
+    inspector.require(good, Status.BAD_OBSERVATIONS, "y", y, "it must be one-hot, or all NaN")
+    return y @ np.arange(y.shape[1], dtype=y.dtype)
+
+
+def _design(inspector: Inspector, model: GLM, inputs: Array, count: int) -> Array:
+    size, predictors = len(model.prior.mean), model.integrated_size
+    columns, spare = divmod(size, predictors)
+    if spare:
+        raise InputError(f"the prior has {size} weights, not a multiple of {predictors} classes")
+    if inputs is None:
+        if columns > 1:
+            raise InputError(f"a GLM with {size} weights needs inputs of shape (rows, {columns})")
+        return np.ones((count, 1), inspector.dtype)
+    if inputs.ndim == 1 and (columns == 1 or count == 0):
+        return inputs.reshape(count, columns)
+    if inputs.shape != (count, columns):
+        raise InputError(
+            f"inputs has shape {inputs.shape}, but a prior of {size} weights needs "
+            f"({count}, {columns}): {columns} columns"
+        )
+    return inputs
+
+
+def _unit_gaps(inspector: Inspector, count: int) -> Array:
+    gaps = np.ones(count, inspector.dtype)
+    gaps[:1] = 0
+    return gaps
+
+
+def _gaps(inspector: Inspector, model: GLM, times: Any, count: int) -> Array:
+    static = isinstance(model.dynamics, Static)
+    if times is None:
+        return None if static else _unit_gaps(inspector, count)
+    if getattr(getattr(times, "dtype", None), "kind", "") in ("M", "m"):
+        raise InputError("times must be numbers: divide by the unit that the dynamics are in")
+    # Differences come first: float32 cannot tell neighbouring timestamps apart.
+    times = inspector.array("times", times, np.float64)
+    if times.shape != (count,):
+        raise InputError(f"times has shape {times.shape}; y needs ({count},)")
+    xp = inspector.namespace(times)
+    inspector.require(
+        xp.isfinite(times), Status.BAD_ROW_OPTIONS, "times", times, "it must be finite"
+    )
+    gaps = xp.diff(times, prepend=times[:1])
+    rule = "time cannot go backwards; sort the rows by time"
+    inspector.require(gaps >= 0, Status.BAD_ROW_OPTIONS, "times", times, rule)
+    check_steps(inspector, model, gaps, "times", times)
+    return None if static else gaps.astype(inspector.dtype)
+
+
+def check_steps(inspector: Inspector, model: GLM, gaps: Array, name: str, shown: Array) -> None:
+    """Refuse gaps that the model's dynamics cannot cross."""
+    if isinstance(model.dynamics, LinearDynamics):
+        rule = f"LinearDynamics needs gaps that are whole numbers below {2**GAP_BITS:,}"
+        good = (gaps % 1 == 0) & (gaps < 2**GAP_BITS)
+        inspector.require(good, Status.BAD_ROW_OPTIONS, name, shown, rule)
+
+
+def _with_noise(rows: Rows, covariance: Array) -> Rows:
+    if covariance is None or covariance.ndim < 3:
+        return rows
+    if len(covariance) != len(rows):
+        raise InputError(
+            f"the dynamics' covariance has {len(covariance)} steps but y has {len(rows)} rows: "
+            "their lengths must match"
+        )
+    return replace(rows, noise=covariance)

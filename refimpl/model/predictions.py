@@ -1,0 +1,96 @@
+"""The formulas and validation behind each back end's `Predictive`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refimpl.model import quadrature
+from refimpl.model.arrays import Array, Namespace, Node
+from refimpl.model.checks import checked_rows
+from refimpl.model.errors import InputError
+from refimpl.model.family import Family
+from refimpl.model.gaussians import Belief, Gaussian
+from refimpl.model.inspector import Inspector
+from refimpl.model.rows import RowOptions, Rows
+from refimpl.model.single import unobserved_rows
+from refimpl.model.specs import GLM
+
+
+@dataclass(frozen=True, eq=False)
+class PredictorDistribution(Node):
+    """A family, and a Gaussian over each row's predictor, offsets included."""
+
+    family: Family
+    predictor_means: Array
+    predictor_variances: Array
+    trials: Array = None
+
+    @property
+    def row_family(self) -> Family:
+        """The family, with each row's own trials."""
+        return self.family.for_rows(self.trials)
+
+    def observed(self, inspector: Inspector, y: Any) -> Rows:
+        """y, validated as these rows' observations."""
+        size, count = math.prod(self.family.predictor_shape), len(self.predictor_means)
+        y = inspector.array("y", y)
+        if y.shape[:1] != (count,):
+            raise InputError(f"y has shape {y.shape}, but there are {count} predictions")
+        model = GLM(self.family, Gaussian(np.zeros(size), None))
+        return checked_rows(inspector, model, y, None, {"trials": self.trials})
+
+    def nodes(self, xp: Namespace, bend: Array, width: Array) -> tuple[Array, Array]:
+        """Points and weights, (nodes, rows), for a function of a that turns sharply at `bend`."""
+        mean = self.predictor_means
+        sd = xp.sqrt(xp.maximum(self.predictor_variances, xp.limits(mean).tiny))
+
+        def column(table: Array) -> Array:
+            return table.astype(mean.dtype)[:, None]
+
+        fixed = column(quadrature.NORMAL_EDGES) + xp.zeros_like(mean)
+        bends = xp.clip((bend + width * column(quadrature.BENDS) - mean) / sd, fixed[0], fixed[-1])
+        edges = xp.sort(xp.concatenate([fixed, bends]), axis=0)
+        widths = xp.diff(edges, axis=0)[:, None]
+        shape = (len(widths) * len(quadrature.PANEL_NODES), len(mean))
+        z = (edges[:-1, None] + widths * column(quadrature.PANEL_NODES)).reshape(shape)
+        weights = (widths * column(quadrature.PANEL_WEIGHTS)).reshape(shape) * xp.exp(-z * z / 2)
+        return mean + sd * z, weights / math.sqrt(2 * math.pi)
+
+    def cdf(self, xp: Namespace, y: Array) -> Array:
+        """P(Y <= y) for each row."""
+        family = self.row_family
+        inside = xp.clip(y, 0, getattr(family, "trials", None)) if family.discrete else y
+        bend = family.bend(xp, inside)
+        curvature = xp.maximum(family.curvature(xp, inside, bend), xp.limits(y).tiny)
+        a, weights = self.nodes(xp, bend, curvature**-0.5)
+        below = xp.sum(weights * family.cdf(xp, inside, a), axis=0)
+        return xp.where(y < 0, 0, below) if family.discrete else below
+
+    def bracket(self, xp: Namespace) -> tuple[Array, Array]:
+        """Values of y below and above every quantile."""
+        if self.family.predictor_shape:
+            raise InputError("classes have no order, so y has no interval; use mean_interval")
+        zero = xp.zeros_like(self.predictor_means)
+        largest = float(xp.limits(zero).max) ** 0.45
+        high = zero + getattr(self.row_family, "trials", largest)
+        return zero - (1 if self.family.discrete else largest), high
+
+    def between(self, xp: Namespace, low: Array, high: Array) -> Array:
+        """A midpoint that finds the order of magnitude first, and is whole for counts."""
+        middle = xp.sinh((xp.arcsinh(low) + xp.arcsinh(high)) / 2)
+        middle = xp.where(high - low < abs(high), (low + high) / 2, middle)
+        if not self.family.discrete:
+            return middle
+        return xp.minimum(xp.maximum(xp.floor(middle + 0.25), low + 1), high)
+
+
+def prediction_rows(
+    inspector: Inspector, family: Family, belief: Belief, inputs: Any, options: RowOptions
+) -> tuple[GLM, Rows]:
+    """A static model that holds `belief`, and the rows to predict."""
+    for name in {"weights", "times"} & options.keys():
+        raise InputError(f"a prediction takes no {name}; to look ahead in time, use forecast")
+    model = GLM(family, belief).checked(inspector)
+    return model, unobserved_rows(inspector, model, None, inputs, options)
