@@ -1,0 +1,61 @@
+"""The inputs of many rows at once, for the fits that see all their rows together.
+
+With k predictors a row, the weights are k blocks of the input columns.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from refimpl.model.arrays import Array
+from refimpl.model.constants import gram_limit
+from refimpl.model.rows import Rows
+
+
+class Design:
+    """The linear map H from weights to the predictors of every row."""
+
+    def __init__(self, rows: Rows, predictor_shape: tuple[int, ...]) -> None:
+        self.inputs, self.shape = rows.inputs, predictor_shape
+        self.offsets = 0.0 if rows.offsets is None else rows.offsets
+        self.count, self.blocks = len(rows.inputs), math.prod(predictor_shape)
+
+    def times(self, weights: Array) -> Array:
+        """H w, without the offsets."""
+        return self.inputs @ weights.reshape(*self.shape, -1).T
+
+    def transposed_times(self, values: Array) -> Array:
+        """H' values."""
+        return (values.T @ self.inputs).ravel()
+
+    def variances(self, root: Array) -> Array:
+        """Each row's predictor variance, when the weights have covariance root root'."""
+        variances = np.empty((self.count, self.blocks, self.blocks))
+        for rows, whitened in self._whitened(root):
+            variances[rows] = whitened @ whitened.mT
+        return variances.reshape(self.count, *self.shape * 2)
+
+    def gram(self, precisions: Array, root: Array) -> Array:
+        """root' H' precisions H root: the sites' precision over u, where w = root u."""
+        precisions = precisions.reshape(self.count, self.blocks, self.blocks)
+        blocks = range(self.blocks)
+        x = self.inputs
+        plain = np.block([[(x.T * precisions[:, k, j]) @ x for j in blocks] for k in blocks])
+        gram = root.T @ plain @ root
+        terms = (np.sqrt(abs(plain.diagonal())) @ abs(root)) ** 2
+        if np.all(terms <= gram_limit(float) * (1 + abs(gram.diagonal()))):
+            return gram
+        # Nearly collinear columns cancel in that product, so whiten the rows before squaring.
+        gram = np.zeros_like(gram)
+        for rows, whitened in self._whitened(root):
+            gram += np.tensordot(whitened, precisions[rows] @ whitened, axes=([0, 1], [0, 1]))
+        return gram
+
+    def _whitened(self, root: Array) -> Iterator[tuple[slice, Array]]:
+        """H root, of shape (rows, k, d), a bounded number of rows at a time."""
+        size = 1 + 2**21 // (self.blocks * len(root))
+        for start in range(0, self.count, size):
+            rows = slice(start, start + size)
+            whitened = self.inputs[rows] @ root.reshape(self.blocks, -1, len(root))
+            yield rows, whitened.swapaxes(0, 1)

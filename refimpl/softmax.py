@@ -1,0 +1,58 @@
+"""Moment matching for the softmax, in O(k^3) for k classes.
+
+With s running through the log-sum-exp of the observed class and then of each rival j in turn,
+
+    softmax(a)[y] = product over j of sigmoid(s - a[j])
+
+exactly. Each factor is one-dimensional, so `tilted` matches it, after which s is linearised in a
+for the next. The result is exact for two classes, and for any number as the variance vanishes.
+"""
+
+import numpy as np
+from scipy.special import entr
+
+from refimpl import tilted
+from refimpl.model.arrays import NUMPY, Array
+from refimpl.model.binary import Bernoulli
+from refimpl.model.rows import Likelihood, Rows, Site
+
+
+def match_moments(likelihood: Likelihood, mean: Array, covariance: Array) -> tuple[Site, Array]:
+    """The site and log Z for predictors N(mean, covariance), of shapes (..., k), (..., k, k)."""
+    classes = np.eye(mean.shape[-1])
+    weights = likelihood.weight if likelihood.weighted else None
+    win = Likelihood(NUMPY, Bernoulli(), Rows(np.ones_like(likelihood.y), weights=weights))
+    # s = loading . a + constant
+    loading, constant = likelihood.family.statistic(NUMPY, likelihood.y), 0.0
+    # The factors' product is exp(shift . a - a' undiluted a / 2).
+    shift, log_z = np.zeros_like(mean), 0.0
+    precision, undiluted = np.zeros_like(covariance), np.zeros_like(covariance)
+
+    for j, rival in enumerate(classes):
+        is_rival = likelihood.y != j
+        contrast = loading - rival
+        cross = np.vecdot(covariance, contrast[..., None, :])
+        centre, variance = np.vecdot(contrast, mean) + constant, np.vecdot(contrast, cross)
+        site, log_factor = tilted.match_moments(win, centre, np.maximum(variance, 0))
+        strength, spread = is_rival * site.precision, 1 + is_rival * site.precision * variance
+        alpha = is_rival * (site.shift - strength * centre) / spread
+        mean = mean + alpha[..., None] * cross
+        covariance = covariance - _outer(strength / spread, cross)
+        shift = shift + (is_rival * site.shift - strength * constant)[..., None] * contrast
+        undiluted = undiluted + _outer(strength, contrast)
+        log_z = log_z + is_rival * log_factor
+
+        # The rival's share of the new log-sum-exp. The earlier factors act through the old one,
+        # so their curvature is diluted by the same share.
+        share = np.clip(alpha / likelihood.weight, 0, 1)
+        precision = (1 - share)[..., None, None] * precision + _outer(strength, contrast)
+        # The tangent with that slope, raised by the average gap between it and the curve.
+        lift = entr(share) + entr(1 - share) + np.log(spread) / (2 * likelihood.weight)
+        loading, constant = loading - share[..., None] * contrast, (1 - share) * constant + lift
+
+    # Dilution must not move the mean.
+    return Site(precision, shift + np.vecdot(precision - undiluted, mean[..., None, :])), log_z
+
+
+def _outer(scale: Array, vector: Array) -> Array:
+    return scale[..., None, None] * vector[..., :, None] * vector[..., None, :]
