@@ -1,0 +1,102 @@
+"""Online tuning: a small bank of drift rates, weighted by how well each has predicted lately."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp, softmax
+
+from accel import checks, filtering
+from accel.predictive import Predictive
+from refimpl.methods import Method
+from refimpl.model.arrays import Array
+from refimpl.model.dynamics import RandomWalk, Static
+from refimpl.model.errors import InputError
+from refimpl.model.gaussians import Gaussian
+from refimpl.model.inspector import Inspector
+from refimpl.model.rates import RATES, RETENTION, running_scores
+from refimpl.model.results import FilterResult
+from refimpl.model.rows import RowOptions
+from refimpl.model.specs import GLM
+
+
+@dataclass(frozen=True)
+class AdaptiveResult:
+    """A mixture of filters. Each row's weights and predictions use only the rows before it."""
+
+    rates: Array  # (members,)
+    members: list[FilterResult]
+    weights: Array  # (rows, members)
+    final_weights: Array  # (members,), after the last row
+    predictions: Array  # E[y] for each row
+    log_predictives: Array
+
+    @property
+    def marginal_loglik(self) -> Array:
+        """The mixture's log evidence."""
+        return self.log_predictives.sum()
+
+    @property
+    def posterior(self) -> Gaussian:
+        """The Gaussian with the final mixture's mean and covariance."""
+        means = np.array([run.posterior.mean for run in self.members])
+        covariances = np.array([run.posterior.covariance for run in self.members])
+        mean = self.final_weights @ means
+        between = (self.final_weights * (means - mean).T) @ (means - mean)
+        return Gaussian(mean, np.tensordot(self.final_weights, covariances, axes=1) + between)
+
+
+def adaptive_filter(
+    model: GLM,
+    method: Method | None,
+    y: Any,
+    inputs: Any = None,
+    *,
+    rates: Any = RATES,
+    retention: float = RETENTION,
+    **options: Unpack[RowOptions],
+) -> AdaptiveResult:
+    """Filter with each of `rates` as a random walk's variance, and mix the predictions.
+
+    A `Static` model drifts by rate * I, and a `RandomWalk` by rate times its covariance.
+    """
+    if checks.is_tracing():
+        raise InputError("call adaptive_filter outside jit and vmap; filter_bank works inside them")
+    checked, rows, _ = filtering.prepared(model, y, inputs, options)
+    if not isinstance(getattr(checked, "dynamics", None), Static | RandomWalk):
+        raise InputError("adaptive_filter needs a GLM with Static() or RandomWalk dynamics")
+    rates = Inspector().finite("rates", rates)
+    if rates.ndim != 1 or not len(rates) or rates.min() < 0 or not 0 < retention <= 1:
+        raise InputError("rates must list variances of 0 or more, and retention lie in (0, 1]")
+    unit = 1.0 if checked.noise is None else checked.noise
+    members = [
+        filtering.conditional_moments_filter(
+            replace(model, dynamics=RandomWalk(rate * unit)),
+            method,
+            y,
+            inputs,
+            keep="predictions",
+            **options,
+        )
+        for rate in rates
+    ]
+    log_predictives = np.column_stack([run.log_predictives for run in members])
+    scores = running_scores(np.zeros(len(rates)), log_predictives, retention)
+    weights = softmax(scores, axis=1)
+    means = [
+        Predictive(checked.family, run.predictor_means, run.predictor_variances, rows.trials).mean()
+        for run in members
+    ]
+    # A member with no weight may have run so wild that its mean is inf.
+    terms = (
+        np.where(weights[:-1].T > 0, np.moveaxis(np.array(means), (0, 1), (-2, -1)), 0)
+        * weights[:-1].T
+    )
+    return AdaptiveResult(
+        rates,
+        members,
+        weights[:-1],
+        weights[-1],
+        np.moveaxis(terms.sum(axis=-2), -1, 0),
+        logsumexp(log_softmax(scores[:-1], axis=1) + log_predictives, axis=1),
+    )

@@ -1,0 +1,77 @@
+"""JAX's side of the shared array namespace, and of `numpy.random.Generator`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+
+from refimpl.model.arrays import Array, Namespace
+
+
+class JaxNamespace(Namespace):
+    """The namespace that family formulas see in `accel`."""
+
+    numpy = jnp
+    special = jax.scipy.special
+
+    def derivative(self, function: Callable[[Array], Array], a: Array) -> Array:
+        return jax.jvp(function, (a,), (jnp.ones_like(a),))[1]
+
+    def erfcx(self, x: Array) -> Array:
+        """exp(x^2) erfc(x), finite and differentiable everywhere."""
+        edge = tail_edge(x) / math.sqrt(2)
+        near = jnp.clip(x, -edge, edge)
+        far = mills_ratio(jnp.maximum(x, edge) * math.sqrt(2)) * math.sqrt(2 / math.pi)
+        return jnp.where(x < edge, jnp.exp(near * near) * jax.lax.erfc(near), far)
+
+
+JAX = JaxNamespace()
+
+
+def tail_edge(like: Array) -> float:
+    """The z past which the normal tail nears underflow, and `mills_ratio` is exact."""
+    return 30.0 if like.dtype == jnp.float64 else 10.0
+
+
+def mills_ratio(z: Array) -> Array:
+    """Phi(-z) / phi(z) for large z, by its asymptotic series."""
+    inverse = 1 / z
+    square, series = inverse * inverse, 1.0
+    for k in (13, 11, 9, 7, 5, 3, 1):
+        series = 1 - k * square * series
+    return inverse * series
+
+
+class Draws:
+    """The methods of `numpy.random.Generator` that families use, on an integer seed or a key."""
+
+    def __init__(self, seed: Any, dtype: Any) -> None:
+        self.key = jax.random.key(seed) if isinstance(seed, int | np.integer) else seed
+        self.dtype = dtype
+
+    def split(self) -> Array:
+        """A fresh key."""
+        self.key, key = jax.random.split(self.key)
+        return key
+
+    def standard_normal(self, size: tuple[int, ...] = ()) -> Array:
+        return jax.random.normal(self.split(), size, self.dtype)
+
+    def random(self, size: tuple[int, ...] = ()) -> Array:
+        return jax.random.uniform(self.split(), size, self.dtype)
+
+    def gumbel(self, size: tuple[int, ...] = ()) -> Array:
+        return jax.random.gumbel(self.split(), size, self.dtype)
+
+    def standard_gamma(self, shape: Array) -> Array:
+        return jax.random.gamma(self.split(), shape, dtype=self.dtype)
+
+    def poisson(self, lam: Array) -> Array:
+        return jax.random.poisson(self.split(), lam).astype(self.dtype)
+
+    def binomial(self, n: Array, p: Array) -> Array:
+        return jax.random.binomial(self.split(), jnp.asarray(n, self.dtype), p, dtype=self.dtype)

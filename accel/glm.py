@@ -1,0 +1,35 @@
+"""The mirror of `refimpl.glm`."""
+
+from accel import beliefs, motion, sites
+from refimpl.methods import Settings
+from refimpl.model.arrays import Array
+from refimpl.model.gaussians import Belief
+from refimpl.model.moments import Linearisation
+from refimpl.model.results import Records, row_record
+from refimpl.model.rows import Rows, Site
+from refimpl.model.specs import GLM
+
+
+def transition(model: GLM, settings: Settings, about: Belief, row: Rows) -> Linearisation:
+    """The move into `row`, which is no move if no time has passed."""
+    return motion.transition(model, row)
+
+
+def update(
+    model: GLM, settings: Settings, belief: Belief, row: Rows, site: Site | None = None
+) -> tuple[Belief, Records]:
+    """The belief after one row, whose site is computed unless it is given."""
+    projection = project(model, belief, row)
+    log_predictive: Array = None
+    if site is None:
+        site, log_predictive = sites.compute(
+            settings, model.family, row, projection.mean, projection.variance
+        )
+    record = row_record(projection.mean, projection.variance, site, log_predictive)
+    return beliefs.absorb(belief, projection, site, settings.cancellation_limit), record
+
+
+def project(model: GLM, belief: Belief, row: Rows) -> beliefs.Projection:
+    """The row's predictor."""
+    offset = 0.0 if row.offsets is None else row.offsets
+    return beliefs.project(belief, row.inputs, model.family.predictor_shape, offset)

@@ -1,0 +1,29 @@
+"""A loop that stops when it has converged, and still has a gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+
+
+def iterate(step: Callable, unfinished: Callable, limit: int, fixed: Any, state: Any) -> Any:
+    """Repeat `state = step(fixed, state)` while `unfinished(fixed, state)`, which `limit` bounds.
+
+    Reverse mode cannot pass through a while loop, so derivatives take a scan of `limit` steps
+    that skips those not needed. All that is traced must come in through `fixed` and `state`.
+    """
+
+    def bounded(fixed: Any, state: Any) -> Any:
+        @jax.checkpoint
+        def maybe(_: int, state: Any) -> Any:
+            return lax.cond(unfinished(fixed, state), lambda: step(fixed, state), lambda: state)
+
+        return lax.fori_loop(0, limit, maybe, state)
+
+    @jax.custom_jvp
+    def loop(fixed: Any, state: Any) -> Any:
+        return lax.while_loop(lambda s: unfinished(fixed, s), lambda s: step(fixed, s), state)
+
+    loop.defjvp(lambda values, tangents: jax.jvp(bounded, values, tangents))
+    return loop(fixed, state)

@@ -1,0 +1,316 @@
+"""Loops that XLA compiles for the CPU as one kernel.
+
+XLA's CPU runtime dispatches each operation of a loop body on its own, which costs several times
+the arithmetic of a filter step. An experimental attribute makes it compile a call whole instead,
+but compilation then fails on matrix products, long reductions and library calls. So loops go
+through a primitive of their own, which sets the attribute only when its final program, after
+vmap and grad have rewritten it, holds nothing but operations that are known to compile.
+
+Setting the environment variable CMGF_PLAIN_LOOPS=1 turns this off.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.scheduling_groups import xla_metadata_call
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir, partial_eval
+
+from refimpl.model.arrays import Array
+
+# From these sizes up, XLA hands the work to a library.
+LIBRARY_REDUCTION = 4096
+_LIBRARY_PRODUCT = 8
+
+_PLAIN_OPERATIONS = [
+    "abs",
+    "add",
+    "add_any",
+    "and",
+    "asinh",
+    "atan",
+    "atan2",
+    "broadcast_in_dim",
+    "cbrt",
+    "ceil",
+    "clamp",
+    "concatenate",
+    "convert_element_type",
+    "copy",
+    "cos",
+    "cosh",
+    "digamma",
+    "div",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "empty",
+    "eq",
+    "erf",
+    "erfc",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "gather",
+    "ge",
+    "gt",
+    "integer_pow",
+    "iota",
+    "is_finite",
+    "le",
+    "lgamma",
+    "log",
+    "log1p",
+    "logistic",
+    "lt",
+    "max",
+    "min",
+    "mul",
+    "ne",
+    "neg",
+    "not",
+    "or",
+    "pad",
+    "pow",
+    "rem",
+    "reshape",
+    "rev",
+    "round",
+    "rsqrt",
+    "select_n",
+    "sign",
+    "sin",
+    "sinh",
+    "slice",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "stop_gradient",
+    "sub",
+    "tan",
+    "tanh",
+    "tile",
+    "transpose",
+    "unstack",
+    "xor",
+    "closed_call",
+    "cond",
+    "custom_jvp_call",
+    "jit",
+    "kernel",
+    "platform_index",
+    "remat2",
+    "scan",
+    "while",
+]
+_REDUCTIONS = [
+    "argmax",
+    "argmin",
+    "reduce_and",
+    "reduce_max",
+    "reduce_min",
+    "reduce_or",
+    "reduce_sum",
+]
+
+
+def scan(step: Callable, carry: Any, rows: Any, reverse: bool = False, count: Array = None) -> Any:
+    """`lax.scan` as one kernel.
+
+    With a `count`, only that many rows are visited, so one compilation serves every length. The
+    other outputs are zero, and the loop has no reverse-mode gradient.
+    """
+    if count is None:
+        return call(partial(lax.scan, step, reverse=reverse), carry, rows)
+    return call(partial(_counted_scan, step), carry, rows, count)
+
+
+def map_rows(function: Callable, *rows: Any) -> Any:
+    """`jax.vmap` for a function with branches, which on the CPU are taken one row at a time."""
+    return jax.vmap(partial(call, function))(*rows)
+
+
+def call(function: Callable, *arguments: Any) -> Any:
+    """`function(*arguments)`, as one kernel if it can be."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    jaxpr = closed.jaxpr
+    # What the function closed over becomes an operand, to be batched and differentiated.
+    program = jaxpr.replace(
+        constvars=[],
+        invars=[*jaxpr.constvars, *jaxpr.invars],
+        debug_info=jaxpr.debug_info._replace(arg_names=None),
+    )
+    outputs = _kernel.bind(*closed.consts, *jax.tree.leaves(arguments), program=program)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def fits(program: core.Jaxpr) -> bool:
+    """Whether every operation in a program is known to compile inside one kernel."""
+    return all(
+        _operation_fits(equation) and all(map(fits, core.jaxprs_in_params(equation.params)))
+        for equation in program.eqns
+    )
+
+
+def _operation_fits(equation: core.JaxprEqn) -> bool:
+    name = equation.primitive.name
+    if any(str(var.aval.dtype) not in _DTYPES for var in equation.outvars):  # type: ignore[attr-defined]
+        return False
+    shapes = [getattr(var.aval, "shape", ()) for var in equation.invars]
+    if name in _REDUCTIONS:
+        return math.prod(shapes[0]) < LIBRARY_REDUCTION
+    if name != "dot_general":
+        return name in _PLAIN_OPERATIONS
+    (contracted, _), (batched, _) = equation.params["dimension_numbers"]
+    inner, batch = (math.prod(shapes[0][axis] for axis in axes) for axes in (contracted, batched))
+    left, right = (math.prod(shape) // max(inner * batch, 1) for shape in shapes)
+    if batch > 1 or left == right == 1:  # these become reductions
+        small = min(left, right) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
+        return small and batch * inner * left * right < LIBRARY_REDUCTION
+    return min(left, right, inner) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
+
+
+_DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
+
+
+def _counted_scan(step: Callable, carry: Any, rows: Any, count: Array) -> Any:
+    def row_at(index: Array) -> Any:
+        return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), rows)
+
+    def body(index: Array, state: Any) -> Any:
+        carry, outputs = step(state[0], row_at(index))
+        store = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+        return carry, jax.tree.map(store, state[1], outputs)
+
+    step = jax.jit(step, inline=True)  # traced once, for the shapes and for the loop
+    length = len(jax.tree.leaves(rows)[0])
+    shapes = jax.eval_shape(step, carry, row_at(0))[1]
+    outputs = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), shapes)
+    return lax.fori_loop(0, count, body, (carry, outputs))
+
+
+def _evaluate(*operands: Array, program: core.Jaxpr) -> list[Array]:
+    return jax.core.eval_jaxpr(program, [], *operands)
+
+
+def _is_wanted(program: core.Jaxpr) -> bool:
+    return not os.environ.get("CMGF_PLAIN_LOOPS") and fits(program)
+
+
+def _evaluate_whole(*operands: Array, program: core.Jaxpr) -> list[Array]:
+    """The program under the attribute, inside a condition that always holds.
+
+    Outside a condition, XLA would split large operations among threads, which a kernel cannot
+    start. And it aborts on a kernel with an unused parameter, so the branch not taken reads every
+    operand, and a barrier stops constants from being folded in.
+    """
+    if not _is_wanted(program):
+        return _evaluate(*operands, program=program)
+    filled = [operand.size > 0 for operand in operands]
+    empty = [None if x.size else np.zeros(x.shape, x.dtype) for x in operands]
+    run = _with_rest(partial(_evaluate, program=program), empty, filled)
+    shapes: list[Any] = [var.aval for var in program.outvars]
+
+    def touch(values: list[Array]) -> list[Array]:
+        firsts = [lax.slice(x, (0,) * x.ndim, (1,) * x.ndim).reshape(()) for x in values]
+        total = sum(x.astype(np.float32) for x in firsts)
+        return [lax.full(shape.shape, total, shape.dtype) for shape in shapes]
+
+    @xla_metadata_call(xla_cpu_small_call="true", inlineable="false")
+    def guarded(always: Array, values: list[Array]) -> list[Array]:
+        return lax.cond(always, run, touch, values)
+
+    return guarded(*lax.optimization_barrier((np.True_, _chosen(operands, filled))))
+
+
+def _prune(used: list[bool], equation: core.JaxprEqn) -> tuple[list[bool], Any]:
+    """Drop the outputs that nobody reads, and the work behind them."""
+    if not any(used) and not equation.effects:
+        return [False] * len(equation.invars), None
+    program, needed = partial_eval.dce_jaxpr(equation.params["program"], used)
+    return needed, equation.replace(
+        invars=_chosen(equation.invars, needed),
+        outvars=_chosen(equation.outvars, used),
+        params={"program": program},
+    )
+
+
+def _batch(operands: list[Array], axes: list[int | None], *, program: core.Jaxpr) -> Any:
+    function = partial(_evaluate, program=program)
+    if jax.default_backend() != "cpu" or not _is_wanted(program):
+        outputs = jax.vmap(function, in_axes=tuple(axes))(*operands)
+    else:
+        # One member after another keeps the operations small and the branches real.
+        mapped = [axis is not None for axis in axes]
+        members = [
+            jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True) if a is not None
+        ]
+        outputs = call(partial(lax.map, _with_rest(function, operands, mapped)), members)
+    return outputs, [0] * len(outputs)
+
+
+def _differentiate(operands: list[Array], tangents: list[Any], *, program: core.Jaxpr) -> Any:
+    moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
+    inexact = [jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in program.outvars]  # type: ignore[attr-defined]
+    function = _with_rest(partial(_evaluate, program=program), operands, moving)
+
+    def floats_first(values: list[Array]) -> tuple[list[Array], list[Array]]:
+        outputs = function(values)
+        return _chosen(outputs, inexact), outputs
+
+    def linearise(values: list[Array]) -> Any:
+        return jax.linearize(floats_first, values, has_aux=True)[1:]
+
+    linear, outputs = call(linearise, _chosen(operands, moving))
+    pushed = iter(call(linear, _chosen(tangents, moving)))
+    zeros = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
+    return outputs, [
+        next(pushed) if flag else zero for flag, zero in zip(inexact, zeros, strict=True)
+    ]
+
+
+def _transpose(cotangents: list[Any], *operands: Any, program: core.Jaxpr) -> list[Array]:
+    linear = [ad.is_undefined_primal(operand) for operand in operands]
+    used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
+    function = _with_rest(partial(_evaluate, program=program), operands, linear)
+    shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in _chosen(operands, linear)]
+    transposed = jax.linear_transpose(lambda values: _chosen(function(values), used), shapes)
+    pulled = iter(call(transposed, _chosen(cotangents, used))[0])
+    return [next(pulled) if flag else None for flag in linear]
+
+
+def _chosen(values: Any, flags: list[bool]) -> list[Any]:
+    return [value for value, flag in zip(values, flags, strict=True) if flag]
+
+
+def _with_rest(function: Callable, operands: Any, flags: list[bool]) -> Callable:
+    """`function` of the flagged operands alone, with the rest held at their values."""
+
+    def partly(values: list[Array]) -> list[Array]:
+        fresh = iter(values)
+        return function(*(next(fresh) if f else x for x, f in zip(operands, flags, strict=True)))
+
+    return partly
+
+
+_kernel = core.Primitive("kernel")
+_kernel.multiple_results = True
+_kernel.def_impl(_evaluate)
+_kernel.def_effectful_abstract_eval(
+    lambda *_, program: ([var.aval for var in program.outvars], program.effects)
+)
+mlir.register_lowering(_kernel, mlir.lower_fun(_evaluate))
+mlir.register_lowering(_kernel, mlir.lower_fun(_evaluate_whole), platform="cpu")
+batching.primitive_batchers[_kernel] = _batch
+partial_eval.dce_rules[_kernel] = _prune
+ad.primitive_jvps[_kernel] = _differentiate
+ad.primitive_transposes[_kernel] = _transpose

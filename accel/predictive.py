@@ -1,0 +1,180 @@
+"""The mirror of `refimpl.predictive`."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from accel import beliefs, checks, sites
+from accel.arrays import JAX, Draws
+from accel.design import Design
+from accel.linalg import cholesky, dot, identity_like
+from refimpl.model import quadrature
+from refimpl.model.arrays import Array
+from refimpl.model.binary import Bernoulli, Successes
+from refimpl.model.family import Family
+from refimpl.model.gaussians import Belief
+from refimpl.model.inspector import checked_tail, whole_number
+from refimpl.model.predictions import PredictorDistribution, prediction_rows
+from refimpl.model.rows import RowOptions, Rows
+from refimpl.model.specs import GLM
+
+
+@dataclass(frozen=True, eq=False)
+class Predictive(PredictorDistribution):
+    """The distribution of each row's y, averaged over its Gaussian predictor by quadrature."""
+
+    @jax.jit
+    def mean(self) -> Array:
+        """E[y]. For `Bernoulli` and `Categorical`, these are the probabilities."""
+        family = self.row_family
+        if family.predictor_shape:
+            labels = jnp.arange(family.predictor_shape[0])
+            return family.mean(JAX, lax.map(partial(self._log_probability, family), labels).T)
+        if isinstance(family, Successes):
+            return family.trials * jnp.exp(self._log_probability(Bernoulli(family.link), 1))
+        return self._moments()[0]
+
+    @jax.jit
+    def variance(self) -> Array:
+        """Var[y], which holds both the noise and the doubt about the weights."""
+        if self.family.predictor_shape:
+            return self.family.variance(JAX, jnp.log(self.mean()))
+        return self._moments()[1]
+
+    def log_probability(self, y: Any) -> Array:
+        """log p(y) for each row; 0 where y is NaN."""
+        inspector = checks.JaxInspector(self.predictor_means)
+        rows = self.observed(inspector, y)
+        return checks.spoiled(inspector.status, self._log_probabilities(self.family, rows))
+
+    def mean_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """A central credible interval for E[y | weights]."""
+        return self._mean_interval(checked_tail(level))
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """A central interval that holds y itself with probability `level` or more."""
+        tail = checked_tail(level)
+        return self._quantile(tail), self._quantile(1 - tail)
+
+    def sample(self, seed: Any, count: int = 1) -> Array:
+        """Draws of y, (count, rows), each row on its own. `seed` is an integer or a JAX key."""
+        return self._sample(Draws(seed, None).key, whole_number("count", count, 1))
+
+    @partial(jax.jit, static_argnames="count")
+    def _sample(self, key: Array, count: int) -> Array:
+        random = Draws(key, self.predictor_means.dtype)
+        noise = random.standard_normal((count, *self.predictor_means.shape))
+        if self.family.predictor_shape:
+            scatter = jnp.sum(jax.vmap(cholesky)(self.predictor_variances) * noise[:, :, None], -1)
+        else:
+            scatter = jnp.sqrt(self.predictor_variances) * noise
+        return _drawn(self.row_family, random, self.predictor_means + scatter)
+
+    @jax.jit
+    def _log_probabilities(self, family: Family, rows: Rows) -> Array:
+        return sites.compute_all(family, rows, self.predictor_means, self.predictor_variances)[1]
+
+    def _log_probability(self, family: Family, label: Array) -> Array:
+        y = jnp.full(len(self.predictor_means), label, self.predictor_means.dtype)
+        return self._log_probabilities(family, Rows(y))
+
+    def _moments(self) -> tuple[Array, Array]:
+        family = self.row_family
+        closed = family.marginal_moments(JAX, self.predictor_means, self.predictor_variances)
+        if closed is not None:
+            return closed
+        a, weights = self.nodes(JAX, 0.0, 1.0)
+        means = family.mean(JAX, a)
+        mean = jnp.sum(weights * means, axis=0)
+        return mean, jnp.sum(weights * (family.variance(JAX, a) + (means - mean) ** 2), axis=0)
+
+    @jax.jit
+    def _mean_interval(self, tail: Array) -> tuple[Array, Array]:
+        z = JAX.ndtri(jnp.asarray(tail, self.predictor_means.dtype))
+        if self.family.predictor_shape:
+            moments = self.predictor_means, self.predictor_variances
+            centre, sd = lax.map(lambda row: _class_log_odds(*row), moments)
+            return JAX.expit(centre + z * sd), JAX.expit(centre - z * sd)
+        centre, sd, family = (
+            self.predictor_means,
+            jnp.sqrt(self.predictor_variances),
+            self.row_family,
+        )
+        return family.mean(JAX, centre + z * sd), family.mean(JAX, centre - z * sd)
+
+    @jax.jit
+    def _quantile(self, probability: Array) -> Array:
+        def unfinished(state: Any) -> Array:
+            low, high, count = state
+            middle = self.between(JAX, low, high)
+            return jnp.any((low < middle) & (middle < high)) & (
+                count < quadrature.QUANTILE_BISECTIONS
+            )
+
+        def bisect(state: Any) -> Any:
+            low, high, count = state
+            middle = self.between(JAX, low, high)
+            above = self.cdf(JAX, middle) >= probability
+            return jnp.where(above, low, middle), jnp.where(above, middle, high), count + 1
+
+        high = lax.while_loop(unfinished, bisect, (*self.bracket(JAX), 0))[1]
+        return jnp.where(jnp.isnan(self.predictor_means), jnp.nan, high)
+
+
+def _class_log_odds(mean: Array, covariance: Array) -> tuple[Array, Array]:
+    units, weights, _ = (table.astype(mean.dtype) for table in quadrature.general_rule(len(mean)))
+    a = mean + dot(units, cholesky(covariance).T)
+    odds = a - JAX.logsumexp(a[:, None, :], b=1 - identity_like(covariance), axis=-1)
+    centre = dot(weights, odds)
+    return centre, jnp.sqrt(dot(weights, (odds - centre) ** 2))
+
+
+def _drawn(family: Family, random: Draws, a: Array) -> Array:
+    """Draws of y, which are NaN wherever the predictor is."""
+    y = family.sample(JAX, random, a).astype(a.dtype)
+    return jnp.where(jnp.isnan(a[..., 0] if family.predictor_shape else a), jnp.nan, y)
+
+
+def posterior_predictive(
+    family: Family, belief: Belief, inputs: Any, **options: Unpack[RowOptions]
+) -> Predictive:
+    """The distribution of y at each row of `inputs`. Under jit, a fault makes it NaN."""
+    inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
+    return _project(*prediction_rows(inspector, family, belief, inputs, options), inspector.status)
+
+
+@jax.jit
+def _project(model: GLM, rows: Rows, status: Array) -> Predictive:
+    design = Design(rows, model.family.predictor_shape)
+    belief = checks.spoiled(status, beliefs.square_root(model.prior))
+    means = design.times(belief.mean) + design.offsets
+    return Predictive(model.family, means, design.variances(belief.root), rows.trials)
+
+
+def sample_predictive(
+    family: Family,
+    belief: Belief,
+    inputs: Any,
+    *,
+    seed: Any,
+    count: int = 1,
+    **options: Unpack[RowOptions],
+) -> tuple[Array, Array]:
+    """E[y | w] and a draw of y at every row, for each of `count` draws of the weights w."""
+    inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
+    model, rows = prediction_rows(inspector, family, belief, inputs, options)
+    key, count = Draws(seed, None).key, whole_number("count", count, 1)
+    return _sample_jointly(model, rows, inspector.status, key, count)
+
+
+@partial(jax.jit, static_argnames="count")
+def _sample_jointly(model: GLM, rows: Rows, status: Array, key: Array, count: int) -> Any:
+    design, random = Design(rows, model.family.predictor_shape), Draws(key, rows.y.dtype)
+    draws = beliefs.sample(checks.spoiled(status, model.prior), random, count)
+    a = jax.vmap(design.times)(draws) + design.offsets
+    family = model.family.for_rows(rows.trials)
+    return family.mean(JAX, a), _drawn(family, random, a)

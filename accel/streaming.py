@@ -1,0 +1,109 @@
+"""Passes over rows whose values can be seen, which is to say outside the caller's jit.
+
+Seeing values allows two things. Rows can go through in chunks of one size, so that any number of
+them needs one compilation and bounded memory. And a pass that lost its precision can be run again
+in a safer form.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from accel import beliefs, blocks, propagation
+from accel.forward import forward
+from refimpl.methods import Settings
+from refimpl.model import replay
+from refimpl.model.constants import cancellation_limit
+from refimpl.model.dynamics import Static
+from refimpl.model.errors import Status
+from refimpl.model.gaussians import Belief, Gaussian
+from refimpl.model.results import Records, record_shapes
+from refimpl.model.rows import Rows
+from refimpl.model.specs import GLM, Model
+
+_CHUNK_NUMBERS = 2**17
+
+compiled_forward = jax.jit(forward, static_argnames="settings")
+_square_root = jax.jit(beliefs.square_root)
+
+
+def advance(
+    model: Model, settings: Settings, belief: Belief, rows: Rows, chunked: bool = True
+) -> tuple[Belief, Records]:
+    """The belief after validated `rows`, and their records, as NumPy arrays if `chunked`."""
+    settings = replace(settings, cancellation_limit=cancellation_limit(belief.mean.dtype))
+    for start, attempt in _attempts(model, settings, belief):
+        end, records = (_in_chunks if chunked else compiled_forward)(model, attempt, start, rows)
+        checked = [*jax.tree.leaves(end), records.get("log_predictives", 0.0)]
+        if all(np.isfinite(np.asarray(array)).all() for array in checked):
+            return end, records
+    raise Status.BREAKDOWN.error()
+
+
+def advance_with_replay(
+    model: GLM, settings: Settings, stream: replay.Stream, rows: Rows
+) -> tuple[replay.Stream, Records]:
+    """`advance`, for a stream that remembers and revises some of its rows."""
+    recording = replace(settings, names=settings.names + replay.NEEDED)
+    revise = partial(propagation.revise, model.family, stream.capacity)
+    names = (*settings.names, "log_predictives")
+    return stream.advanced(rows, partial(advance, model, recording), revise, names)
+
+
+def suited_form(model: Model, belief: Belief) -> Belief:
+    """The belief in the form to start with: float32 holds static weights only as a square root."""
+    static = isinstance(model, GLM) and isinstance(model.dynamics, Static)
+    return _square_root(belief) if static and belief.mean.dtype == np.float32 else belief
+
+
+def _attempts(
+    model: Model, settings: Settings, belief: Belief
+) -> Iterator[tuple[Belief, Settings]]:
+    """Ways to run the pass, from the fastest to the safest."""
+    belief = suited_form(model, belief)
+    yield belief, settings
+    if not isinstance(model, GLM):
+        return
+    if isinstance(belief, Gaussian):
+        belief = _square_root(belief)
+        yield belief, settings
+    if len(belief.mean) >= blocks.FROM_WEIGHTS:
+        yield belief, replace(settings, blocks=False)
+
+
+def _in_chunks(
+    model: Any, settings: Settings, belief: Belief, rows: Rows
+) -> tuple[Belief, Records]:
+    shapes = record_shapes(model, settings.names, settings.evidence)
+    width = sum(np.prod(shape, dtype=int) for shape in shapes.values())
+    width += sum(np.prod(part.shape[1:], dtype=int) for part in jax.tree.leaves(rows))
+    least = 1 if "filtered_covariances" in shapes or rows.noise is not None else 1024
+    size = max(least, 2 ** int(np.log2(_CHUNK_NUMBERS / width)) if width < _CHUNK_NUMBERS else 1)
+
+    if len(rows) > size:
+        model = jax.device_put(model)
+    records = {name: np.empty((len(rows), *shapes[name]), rows.y.dtype) for name in shapes}
+
+    def collect(start: int, part: Records) -> None:
+        for name, array in records.items():
+            array[start : start + size] = np.asarray(part[name])[: len(rows) - start]
+
+    # Each chunk is collected while the next one runs.
+    running = []
+    for start in range(0, len(rows), size):
+        chunk = rows[start : start + size]
+        belief, part = compiled_forward(
+            model, settings, belief, chunk.padded(np, size), count=len(chunk)
+        )
+        running.append((start, belief, part))
+        if len(running) > 1:
+            first, finished, part = running.pop(0)
+            finished.mean.block_until_ready()
+            collect(first, part)
+    for first, _, part in running:
+        collect(first, part)
+    return belief, records
