@@ -1,7 +1,25 @@
 """Online Bayesian inference with the conditional moments Gaussian filter."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cmgf.estimators.classifier import OnlineClassifier
+    from cmgf.estimators.loading import load
+    from cmgf.estimators.regressor import OnlineRegressor
+    from cmgf.limits import OrderWarning
+
+__all__ = ["OnlineClassifier", "OnlineRegressor", "OrderWarning", "load"]
+
+# Each name is imported when it is first used, so that `import cmgf` costs nothing.
+_HOMES = {
+    "OnlineClassifier": "cmgf.estimators.classifier",
+    "OnlineRegressor": "cmgf.estimators.regressor",
+    "OrderWarning": "cmgf.limits",
+    "load": "cmgf.estimators.loading",
+}
 
 # PyPI has an unrelated "accel" that installs over ours. Looking at its files needs no JAX import.
 _accel = find_spec("accel")
@@ -10,3 +28,18 @@ if _accel and _accel.origin and "refimpl" not in Path(_accel.origin).read_text(e
         f"{_accel.origin} is an unrelated package named accel, which hides cmgf's own. "
         "Run `pip uninstall accel`, then install cmgf again with --force-reinstall."
     )
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cmgf' has no attribute {name!r}")
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    except ModuleNotFoundError as error:
+        if str(error.name).partition(".")[0] not in ("sklearn", "narwhals"):
+            raise
+        raise ImportError(f'cmgf.{name} needs the app extra: pip install ".[app]"') from error
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

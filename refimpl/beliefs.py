@@ -29,12 +29,12 @@ class Projection(NamedTuple):
 
 def project(belief: Belief, design: Array, offset: Array = 0.0) -> Projection:
     """The belief's view of one row's predictor."""
-    mean = design @ belief.mean + offset
+    mean = design.dot(belief.mean) + offset
     if isinstance(belief, SquareRootGaussian):
         whitened = design @ belief.root
         return Projection(design, mean, whitened @ whitened.T, whitened @ belief.root.T)
-    cross = design @ belief.covariance
-    variance = cross @ design.T
+    cross = design.dot(belief.covariance)
+    variance = cross.dot(design.T)
     return Projection(design, mean, variance if variance.ndim else max(variance, 0.0), cross)
 
 
@@ -58,7 +58,8 @@ def absorb(belief: Belief, projection: Projection, site: Site) -> Belief:
         gamma = beta / (1 + spread**-0.5)
         root = belief.root - np.outer(gamma * cross, design @ belief.root)
         return SquareRootGaussian(belief.mean + alpha * cross, root)
-    return Gaussian(belief.mean + alpha * cross, belief.covariance - beta * np.outer(cross, cross))
+    column = (beta**0.5 * cross)[:, None]  # so that the product is symmetric to the last bit
+    return Gaussian(belief.mean + alpha * cross, belief.covariance - column * column.T)
 
 
 def _absorb_jointly(belief: Belief, projection: Projection, site: Site) -> Belief:
@@ -78,9 +79,11 @@ def _absorb_jointly(belief: Belief, projection: Projection, site: Site) -> Belie
 
 def _would_cancel(belief: Gaussian, projection: Projection, site: Site) -> bool:
     """Whether the predictor's new variance is tiny beside the terms that it is summed from."""
-    terms = np.sum(projection.design**2 @ belief.variances)
-    spread = 1 + np.sum(site.precision * projection.variance)
-    return terms * spread > _CANCELLATION_LIMIT * np.trace(np.atleast_2d(projection.variance))
+    design, _, variance, _ = projection
+    terms, strength = (design * design).dot(belief.variances), site.precision * variance
+    if design.ndim == 2:
+        terms, strength, variance = terms.sum(), strength.sum(), variance.trace()
+    return terms * (1 + strength) > _CANCELLATION_LIMIT * variance
 
 
 def drift(belief: Belief, transition: Linearisation) -> Belief:

@@ -59,3 +59,17 @@ def slopes(sites: Site, means: Array) -> Array:
     if means.ndim == 1:
         return sites.shift - sites.precision * means
     return sites.shift - np.vecdot(sites.precision, means[:, None])
+
+
+def evidence(
+    sites: Site, means: Array, variances: Array, cavity_means: Array, log_z: Array
+) -> Array:
+    """Each row's part in EP's log evidence: log Z + (g' V g - log det(leftover)) / 2.
+
+    Z and V are the row's predictive probability and predictor variance given the other rows,
+    and g is its site's slope at the posterior mean.
+    """
+    pull, share = slopes(sites, means) * (means - cavity_means), leftover(sites, variances)
+    if means.ndim == 1:
+        return log_z + (pull - np.log(share)) / 2
+    return log_z + (pull.sum(axis=1) - np.linalg.slogdet(share)[1]) / 2

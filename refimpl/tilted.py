@@ -5,6 +5,8 @@ the site that gives N(mean, variance) the tilted distribution's mean and varianc
 hold many rows; quadrature nodes run along a new leading axis.
 """
 
+import math
+
 import numpy as np
 from scipy.special import erfcx, logsumexp, softmax
 
@@ -15,11 +17,19 @@ from refimpl.model.links import LINKS
 from refimpl.model.normal import Normal
 from refimpl.model.rows import Likelihood, Site
 
+_LOGIT_TERMS = [
+    (float(weight), float(scale) ** -2)
+    for weight, scale in zip(*quadrature.PROBIT_MIXTURES["logit"], strict=True)
+]
+_ROOT_HALF, _ROOT_TWO_OVER_PI = math.sqrt(0.5), math.sqrt(2 / math.pi)
+
 
 def match_moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple[Site, Array]:
     """The site and log Z, by the best rule for the family."""
     family = likelihood.family
     if type(family) is Bernoulli and not likelihood.weighted:
+        if family.link == "logit" and isinstance(mean, float) and not likelihood.y.ndim:
+            return match_one_label(float(likelihood.y), mean, variance)
         return _probit_mixture(family.link, likelihood.y, mean, variance)
     if type(family) is Normal:
         return _quadratic(likelihood, mean, variance, likelihood.y)
@@ -72,6 +82,29 @@ def _probit_mixture(link: str, y: Array, mean: Array, variance: Array) -> tuple[
     alpha = sign * np.where(reflect, 1 - alpha, alpha)
     shrink = np.maximum(1 - beta * variance, 1 / (1 + LINKS[link].steepest * variance))
     return _from_derivatives(alpha, beta, shrink, mean), log_z
+
+
+def match_one_label(y: float, mean: float, variance: float) -> tuple[Site, float]:
+    """`_probit_mixture` for one logistic row, in plain floats: a tenth of the time of arrays."""
+    sign, mean, variance = 2 * y - 1, float(mean), float(variance)
+    signed = sign * mean
+    reflect = signed < -variance / 2
+    centre = -signed - variance if reflect else signed
+    if not centre > -20 * math.sqrt(1 + variance):  # the terms would underflow
+        return _probit_mixture("logit", y, np.float64(mean), np.float64(variance))
+    total = first = second = 0.0
+    for weight, inverse_square in _LOGIT_TERMS:
+        slope = (inverse_square + variance) ** -0.5
+        z = slope * centre
+        density = weight * slope * math.exp(-0.5 * z * z)
+        total += weight * math.erfc(-_ROOT_HALF * z)
+        first += density
+        second += density * slope * z
+    alpha = _ROOT_TWO_OVER_PI * first / total
+    beta = max(alpha**2 + _ROOT_TWO_OVER_PI * second / total, 0.0)
+    log_z = math.log(total / 2) + (signed + variance / 2 if reflect else 0.0)
+    shrink = max(1 - beta * variance, 1 / (1 + variance / 4))
+    return _from_derivatives(sign * (1 - alpha if reflect else alpha), beta, shrink, mean), log_z
 
 
 def _quadratic(

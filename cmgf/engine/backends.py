@@ -1,0 +1,88 @@
+"""Which back end runs a pass. JAX is imported only once the work is worth a compilation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cmgf.engine import weights
+from refimpl import GLM, Bernoulli, Family, MomentMatching, Normal, Predictive, RandomWalk, Static
+from refimpl.forward import forward
+from refimpl.methods import Settings
+from refimpl.model.arrays import Array
+from refimpl.model.gaussians import Belief
+from refimpl.model.replay import NEEDED
+from refimpl.model.results import Records
+from refimpl.model.rows import Rows
+
+SETTINGS = Settings(MomentMatching(), names=("predictor_means", *NEEDED))
+# Rough costs in microseconds, which only have to be right within a factor of a few.
+_COMPILATION, _COMPILED_CALL = 1e6, 500
+_CHUNK_NUMBERS = 2**19
+_PREDICTED_TOGETHER = 4096
+
+
+def chunk_rows(terms: int, blocks: int) -> int:
+    """How many rows to take at a time, so that their inputs and sites stay small."""
+    return 2 ** int(np.log2(max(1024, _CHUNK_NUMBERS / max(terms + blocks**2, 32))))
+
+
+def row_cost(family: Family, size: int, weighted: bool) -> float:
+    """The microseconds that `refimpl` takes to absorb a row."""
+    closed_form = isinstance(family, Normal) or (isinstance(family, Bernoulli) and not weighted)
+    site = 30 if closed_form else 100 * max(family.predictor_shape or (4,))
+    return site + size**2 / 500
+
+
+def worth_compiling(total: float, now: float) -> bool:
+    """Whether to compile work that costs `refimpl` `total` microseconds, `now` in this call."""
+    return total > _COMPILATION and now > _COMPILED_CALL
+
+
+def advance(
+    family: Family, belief: Belief, rows: Rows, drift: Array, compiled: bool, growing: bool
+) -> tuple[Belief, Records]:
+    """The belief after `rows`, whose weights gain the covariance `drift` per unit of time.
+
+    Terms that are still `growing` in number are padded, so that few of them cost a compilation.
+    """
+    if not compiled:
+        return forward(_model(family, belief, drift), SETTINGS, belief, rows)
+    import jax
+
+    from accel import streaming
+
+    terms, blocks = rows.inputs.shape[1], max(family.predictor_shape or (1,))
+    if spare := growing * (-terms % (16 if blocks == 1 else 4)):
+        belief = weights.extended(belief, blocks, np.ones(spare))
+        rows = replace(rows, inputs=np.pad(rows.inputs, ((0, 0), (0, spare))))
+        if drift is not None:
+            drift = np.pad(drift, (0, spare))
+    with jax.enable_x64(True):
+        belief, records = streaming.advance(_model(family, belief, drift), SETTINGS, belief, rows)
+        return weights.trimmed(jax.tree.map(np.asarray, belief), blocks, terms), records
+
+
+def _model(family: Family, belief: Belief, drift: Array) -> GLM:
+    if drift is None:
+        return GLM(family, belief, Static())
+    blocks = len(belief.mean) // len(drift)
+    noise = np.tile(drift, blocks) if drift.ndim == 1 else np.kron(np.eye(blocks), drift)
+    return GLM(family, belief, RandomWalk(noise))
+
+
+def expected(predictive: Predictive, compiled: bool) -> Array:
+    """`predictive.mean()`."""
+    count, size = len(predictive.predictor_means), _PREDICTED_TOGETHER
+    if not compiled or count < size / 4 or predictive.family.takes_exposure:
+        return predictive.mean()
+    import jax
+
+    import accel
+
+    def of_chunk(start: int) -> Array:
+        at = np.minimum(np.arange(start, start + size), count - 1)
+        family, *arrays = vars(predictive).values()
+        return accel.Predictive(family, *(x if x is None else x[at] for x in arrays)).mean()
+
+    with jax.enable_x64(True):
+        return np.concatenate([of_chunk(start) for start in range(0, count, size)])[:count]

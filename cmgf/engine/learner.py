@@ -1,0 +1,232 @@
+"""A model's whole state, and the loop that takes it through a stream.
+
+Rows here hold coded cells in `inputs`. Everything but the filter's own step happens at row counts
+that depend on the rows alone, so no result depends on how they were cut into batches. Arrays are
+replaced and never written to, so a shallow copy of a learner is a safe place to try a batch.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp, softmax
+
+from cmgf.engine import backends, weights
+from cmgf.engine.mixture import Mixture
+from cmgf.engine.noise import Recent
+from cmgf.engine.options import Options
+from cmgf.engine.priors import INDICATORS, INTERCEPTS, NUMBERS, Prior
+from cmgf.engine.target import Target
+from cmgf.features.scaling import Scaling, first_true
+from cmgf.features.vocabulary import UNSEEN, Vocabulary
+from refimpl import Gaussian, beliefs
+from refimpl.design import Design
+from refimpl.model.arrays import Array
+from refimpl.model.gaussians import Belief
+from refimpl.model.rates import running_scores
+from refimpl.model.results import Records
+from refimpl.model.rows import Rows
+
+
+@dataclass(eq=False)
+class Learner(ABC):
+    """One or more members, each a belief with its own noise and its score so far."""
+
+    options: Options
+    vocabulary: Vocabulary
+    prior: Prior
+    beliefs: tuple[Belief, ...]
+    noises: Array
+    scores: Array
+    scaling: Scaling = field(default_factory=Scaling)
+    target: Target = field(default_factory=Target)
+    recent: Recent | None = None
+    count: int = 0
+    log_evidence: float = 0.0
+
+    @classmethod
+    def starting(cls, options: Options, vocabulary: Vocabulary, members: int) -> Any:
+        """A learner that has seen nothing. Its weights come with the first call of `grow`."""
+        empty = (Gaussian(np.zeros(0), np.zeros((0, 0))),) * members
+        prior, none = Prior.starting(options), replace(vocabulary, terms=())
+        return cls(options, none, prior, empty, np.ones(members), np.zeros(members))
+
+    @abstractmethod
+    def next_tuning(self) -> int:
+        """The row count at which `tune` is next due."""
+
+    @abstractmethod
+    def tune(self) -> None:
+        """Bring the scaling, the prior and the noise up to date."""
+
+    @abstractmethod
+    def keep(self, rows: Rows, inputs: Array, records: Records) -> None:
+        """Keep what `tune` will need of rows that were just absorbed."""
+
+    @abstractmethod
+    def without_rows(self) -> "Learner":
+        """A copy that holds no training row."""
+
+    def drifts(self) -> list[Array]:
+        """The covariance that each member's terms gain per unit of time, or None."""
+        return [None]
+
+    @property
+    def units(self) -> Scaling:
+        """The scaling of the weights. A fixed prior is stated in the user's units, and stays so."""
+        return self.scaling if self.options.automatic else Scaling.identity(self.vocabulary)
+
+    def groups(self, blocks: int = 0) -> Array:
+        """Each weight's group in the prior."""
+        terms = self.vocabulary.terms
+        groups = np.where([term.kind == "intercept" for term in terms], INTERCEPTS, INDICATORS)
+        groups[self.vocabulary.number_terms[self.scaling.graded > 0]] = NUMBERS
+        return np.tile(groups, blocks or self.options.blocks)
+
+    def grow(self, vocabulary: Vocabulary, cells: Array) -> None:
+        """Give the vocabulary's new terms their prior. `cells` are the rows that brought them."""
+        known, self.vocabulary = len(self.vocabulary.terms), vocabulary
+        if len(vocabulary.terms) > known:
+            self.scaling = self.scaling.extended(vocabulary, cells)
+            new, blocks = self.prior.of(self.groups(1)[known:]), self.options.blocks
+            self.beliefs = tuple(weights.extended(each, blocks, new) for each in self.beliefs)
+
+    def learn(self, rows: Rows, predicting: bool) -> tuple[list[Array], list[Array]]:
+        """Absorb the rows. Returns each one's E[y], if `predicting`, and its log probability."""
+        size, start = backends.chunk_rows(len(self.vocabulary.terms), self.options.blocks), 0
+        total, predictions, log_probabilities = self.count + len(rows), [], []
+        while start < len(rows):
+            segment = rows[start : start + min(size, self.next_tuning() - self.count)]
+            familiar = self.first_novelty(segment)
+            segment = segment[: max(familiar, 1)]
+            ends, inputs, records = self.run(self.beliefs, segment, total)
+            foreseen, noises = records, self.noises
+            if self.lacks_unit:
+                # With no unit for y there is no density, so the evidence is given these rows.
+                foreseen = records | {"log_predictives": 0 * records["log_predictives"]}
+            if not familiar:
+                # The row is predicted as things stood, and learnt in the units that it reveals.
+                self.wake(segment)
+                ends, inputs, records = self.run(self.beliefs, segment, total)
+            self.beliefs = ends
+            shares, log_probability = self.absorbed(segment, inputs, records, foreseen)
+            log_probabilities.append(log_probability)
+            if predicting:
+                predictor = foreseen["predictor_means"], foreseen["predictor_variances"]
+                mixture = Mixture(self.options, noises, shares, *predictor, segment.trials)
+                predictions.append(mixture.mean(self._compiled(segment, total)))
+            start += len(segment)
+        return predictions, log_probabilities
+
+    def run(
+        self, starts: tuple[Belief, ...], rows: Rows, total: int
+    ) -> tuple[tuple[Belief, ...], Array, Records]:
+        """Each member's belief after the rows, their inputs, and records: (members, rows, ...)."""
+        rows = replace(rows, inputs=self.units.design(self.vocabulary, rows.inputs))
+        how = self._compiled(rows, total), not self.vocabulary.plain
+        ends, records = zip(
+            *(
+                backends.advance(self.options.likelihood(noise), start, rows, drift, *how)
+                for start, noise, drift in zip(starts, self.noises, self.drifts(), strict=True)
+            ),
+            strict=True,
+        )
+        return ends, rows.inputs, {k: np.array([each[k] for each in records]) for k in records[0]}
+
+    def _compiled(self, rows: Rows, total: int) -> bool:
+        size, weighted = len(self.beliefs[0].mean), rows.weights is not None
+        cost = backends.row_cost(self.options.likelihood(), size, weighted)
+        return backends.worth_compiling(cost * total * len(self.beliefs), cost * len(rows))
+
+    def absorbed(
+        self, rows: Rows, inputs: Array, records: Records, foreseen: Records
+    ) -> tuple[Array, Array]:
+        """Account for rows that the beliefs now hold. Returns the shares and log probabilities."""
+        due, log_probabilities = self.next_tuning(), foreseen["log_predictives"]
+        if len(self.beliefs) == 1:
+            shares, log_probabilities = np.ones((1, 1)), log_probabilities[0]
+        else:
+            scores = running_scores(self.scores, log_probabilities.T)
+            log_shares, self.scores = log_softmax(scores[:-1], axis=1).T, scores[-1]
+            shares = np.exp(log_shares)
+            log_probabilities = logsumexp(log_shares + log_probabilities, axis=0)
+        self.log_evidence += float(log_probabilities.sum())
+        self.see(rows)
+        self.keep(rows, inputs, records)
+        if self.count == due:
+            self.tune()
+        return shares, log_probabilities
+
+    def see(self, rows: Rows) -> None:
+        """Add rows to the running statistics."""
+        self.scaling = self.scaling.seeing(self.vocabulary.numbers(rows.inputs), rows.weights)
+        self.target = self.target.seeing(self.options, rows)
+        self.count += len(rows)
+
+    def first_novelty(self, rows: Rows) -> int:
+        """The first row that reveals a unit: of a column, or of a Normal y."""
+        first = self.scaling.first_variation(self.vocabulary.numbers(rows.inputs))
+        if self.lacks_unit:
+            return min(first, first_true(rows.y != self.prior.level) if self.count else 0)
+        return first
+
+    @property
+    def lacks_unit(self) -> bool:
+        """Whether y is Normal, and has not yet shown the scale that the prior is to follow."""
+        normal = self.options.family == "normal" and self.options.automatic
+        return normal and not self.target.spread(self.options)
+
+    def wake(self, row: Rows) -> None:
+        """Adopt the units that one row reveals. Nothing learnt so far depends on them."""
+        self.scaling = self.scaling.woken(self.vocabulary.numbers(row.inputs)[0])
+        if self.lacks_unit and not self.count and self.options.fit_intercept:
+            self.prior = replace(self.prior, level=float(row.y[0]))
+            self.beliefs = (self.first_belief(),) * len(self.beliefs)
+        elif self.lacks_unit and (step := abs(float(row.y[0]) - self.prior.level)):
+            factor, self.prior = step / self.prior.unit, replace(self.prior, unit=step)
+            self.beliefs = tuple(weights.widened(each, factor) for each in self.beliefs)
+            self.noises = self.noises * factor**2
+
+    def first_belief(self) -> Gaussian:
+        """The prior."""
+        groups = self.groups()
+        return Gaussian(self.prior.means(groups), np.diag(self.prior.of(groups)))
+
+    def centred_prior(self) -> Prior:
+        """The prior, moved to the level and the spread of y."""
+        if not self.options.automatic or self.lacks_unit:
+            return self.prior
+        unit = self.target.spread(self.options) if self.options.family == "normal" else 1.0
+        return replace(self.prior, level=self.target.level(self.options), unit=unit)
+
+    def predict(self, rows: Rows) -> Mixture:
+        """The predictor of each row, `rows.gaps` after the last that was learnt."""
+        shape = self.options.likelihood().predictor_shape
+        inputs = self.units.design(self.vocabulary, rows.inputs)
+        design = Design(replace(rows, inputs=inputs), shape)
+        # A level or a missing cell that was never seen has its prior, whose mean is zero.
+        at, terms = self.vocabulary.indicators(rows.inputs)
+        unseen = np.bincount(at[terms == UNSEEN], minlength=len(rows)) * self.prior.of(INDICATORS)
+        means, variances = [], []
+        for belief, drift in zip(self.beliefs, self.drifts(), strict=True):
+            extra = unseen
+            if drift is not None:
+                moved = inputs * drift if drift.ndim == 1 else inputs @ drift
+                extra = unseen + rows.gaps * np.vecdot(moved, inputs)
+            extra = extra[:, None, None] * np.eye(*shape) if shape else extra
+            means.append(design.times(belief.mean) + design.offsets)
+            variances.append(design.variances(beliefs.square_root(belief).root) + extra)
+        shares, predictor = softmax(self.scores)[:, None], (np.array(means), np.array(variances))
+        return Mixture(self.options, self.noises, shares, *predictor, rows.trials)
+
+    def posterior(self) -> Gaussian:
+        """The members' mean and covariance, in the user's units."""
+        shares, means = softmax(self.scores), np.array([each.mean for each in self.beliefs])
+        belief, gaps = self.beliefs[0], means - shares @ means
+        if len(shares) > 1:
+            within = sum(s * each.covariance for s, each in zip(shares, self.beliefs, strict=True))
+            belief = Gaussian(shares @ means, within + (shares * gaps.T) @ gaps)
+        matrix = self.units.matrix(self.vocabulary, Scaling.identity(self.vocabulary))
+        belief = weights.mapped(belief, matrix.T)
+        return Gaussian(belief.mean, belief.covariance)

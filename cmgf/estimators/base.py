@@ -1,0 +1,143 @@
+"""What the classifier and the regressor share: taking in batches, all or nothing."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from cmgf.engine import backends, batches
+from cmgf.engine.drifting import DriftingLearner
+from cmgf.engine.mixture import Mixture
+from cmgf.engine.rereading import Progress
+from cmgf.engine.survey import Survey
+from cmgf.estimators.fitted import Fitted
+from cmgf.estimators.intake import Intake
+from cmgf.features.frames import Table, read_table
+from cmgf.limits import OrderWarning
+from refimpl import InputError
+from refimpl.model.arrays import Array
+from refimpl.model.rows import Rows
+
+Batches = Callable[[], Iterable[dict[str, Any]]]
+
+
+class OnlineEstimator(Fitted):
+    """A Bayesian GLM that learns from a stream.
+
+    The row options are `sample_weight` and `times`, and for a regressor `exposure` and `trials`.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Self:
+        """Start afresh on these rows. Without drift they are revisited, so their order is moot."""
+        classes = options.pop("classes", None)
+        batch = {"X": X, "y": y, "sample_weight": sample_weight, **options}
+        return self._fit(lambda: [batch], classes, None)
+
+    def fit_batches(
+        self, source: Batches, classes: Any = None, progress: Progress | None = None
+    ) -> Self:
+        """`fit`, for more rows than memory holds.
+
+        Each call of `source` gives the same batches, as dicts of X, y and row options.
+        `progress` is told the pass, the rows done in it, and how many standard deviations the
+        pass before moved the posterior.
+        """
+        return self._fit(source, classes, progress)
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, **options: Any
+    ) -> Self:
+        """Learn these rows in order. An error leaves the model as it was."""
+        self._learn(read_table(X), y, classes, options | {"sample_weight": sample_weight}, False)
+        return self
+
+    def predict_then_fit(self, X: Any, y: Any, classes: Any = None, **options: Any) -> Array:
+        """`partial_fit`, returning the prediction that each row had before it was learnt."""
+        return self.score_then_fit(X, y, classes, **options)[0]
+
+    def score_then_fit(
+        self, X: Any, y: Any, classes: Any = None, **options: Any
+    ) -> tuple[Array, Array]:
+        """`predict_then_fit`, with the log probability that each prediction gave to its y."""
+        predictions, log_probabilities = self._learn(read_table(X), y, classes, options, True)
+        blocks = self._learner.options.blocks
+        none = np.zeros((0, blocks) if blocks > 1 else 0)
+        shaped = self._shaped(np.concatenate([none, *predictions]))
+        return shaped, np.concatenate([np.zeros(0), *log_probabilities])
+
+    def _shaped(self, means: Array) -> Array:
+        """E[y] as users see it."""
+        return means
+
+    def _intake(self, resuming: bool) -> Intake:
+        state = (copy.copy(self._learner), self._labels) if resuming else (None, None)
+        return Intake(type(self).__name__, self._family(), self.get_params(), *state)
+
+    def _learn(
+        self, table: Table, y: Any, classes: Any, options: dict[str, Any], predicting: bool
+    ) -> tuple[list[Array], list[Array]]:
+        intake = self._intake(self.__sklearn_is_fitted__())
+        rows = intake.rows(table, y, classes, options)
+        learner, was_sorted = intake.learner, intake.learner.target.looks_sorted
+        results = learner.learn(rows, predicting)
+        self._warn_of_order(learner, was_sorted)
+        self._adopt(learner, intake.labels)
+        return results
+
+    def _warn_of_order(self, learner: Any, was_sorted: bool) -> None:
+        if learner.target.looks_sorted and not was_sorted and learner.options.drift == 0:
+            warnings.warn(
+                "the rows come sorted by label, and in that order one pass can end far from the "
+                "right weights. Shuffle them, or use fit or fit_batches, which revisit them",
+                OrderWarning,
+                stacklevel=4,
+            )
+
+    def _fit(self, source: Batches, classes: Any, progress: Progress | None) -> Self:
+        intake, report = self._intake(False), progress or (lambda *_: None)
+        if intake.family == "classes" and classes is None:
+            intake.survey_classes(batch["y"] for batch in source())
+
+        def read() -> Iterator[Rows]:
+            for batch in source():
+                options = {name: x for name, x in batch.items() if name not in ("X", "y")}
+                yield intake.rows(read_table(batch["X"]), batch["y"], classes, options)
+
+        def weighty() -> Iterator[Rows]:
+            return (rows if rows.weights is None else rows[rows.weights > 0] for rows in read())
+
+        survey, passes = None, 1
+        for rows in read() if intake.drifts else weighty():
+            if intake.drifts:
+                intake.learner.learn(rows, False)
+            else:
+                survey = survey or Survey(intake.learner)
+                survey.see(rows)
+            report(0, intake.learner.count, np.inf)
+        if intake.learner is None or not intake.learner.count:
+            raise InputError(
+                "fit found 0 samples, or only ones of zero weight, and needs at least 1; "
+                "partial_fit accepts an empty batch"
+            )
+        if survey:
+            passes = survey.fit(weighty, report)
+        self._adopt(intake.learner, intake.labels)
+        self.n_iter_ = passes
+        return self
+
+    def _predicted(
+        self, X: Any, options: dict[str, Any], answer: Callable[[Mixture], Array]
+    ) -> Array:
+        """`answer` for the rows of X, a chunk at a time."""
+        learner = self._learner
+        vocabulary = learner.vocabulary
+        table = X if isinstance(X, Table) else read_table(X, vocabulary.names)
+        cells = vocabulary.coded(vocabulary.aligned(table, type(self).__name__))
+        rows = batches.checked_batch(learner.options, cells, None, options)
+        if isinstance(learner, DriftingLearner):
+            rows = batches.ahead(rows, options.get("times"), learner.clock, not learner.count)
+        size = backends.chunk_rows(len(vocabulary.terms), learner.options.blocks)
+        chunks = (rows[start : start + size] for start in range(0, max(len(rows), 1), size))
+        return np.concatenate([answer(learner.predict(chunk)) for chunk in chunks])

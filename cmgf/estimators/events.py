@@ -1,0 +1,77 @@
+"""One event at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from cmgf.engine.learner import Learner
+from cmgf.engine.shortcut import Shortcut
+from cmgf.estimators.base import OnlineEstimator
+from cmgf.estimators.labels import Labels
+from cmgf.features.frames import Table, read_event
+
+
+class EventEstimator(OnlineEstimator):
+    """Takes an ordinary event by a `Shortcut`, and any other as a batch of one row."""
+
+    _shortcut: Shortcut | None = None
+
+    def learn_one(self, x: Any, y: Any, classes: Any = None, **options: Any) -> None:
+        """Learn one dict or 1-D array. This is `partial_fit` on a batch of one row."""
+        shortcut = self._shortcut or self._opened()
+        if shortcut and not options and (classes is None or self._same_classes(classes)):
+            code = self._code(y)
+            if code is not None and shortcut.learn(x, code):
+                if not shortcut.room:
+                    self._close()
+                return
+        self._learn(self._event(x, True), np.array([y]), classes, options, False)
+
+    def _expected_one(self, x: Any, options: dict[str, Any]) -> Any:
+        shortcut = self._shortcut or self._opened()
+        mean = shortcut.expected(x) if shortcut and not options else None
+        if mean is None:
+            mean = self._predicted(self._event(x, False), options, lambda each: each.mean(False))[0]
+        return mean
+
+    def _code(self, y: Any) -> float | None:
+        if not isinstance(y, int | float | str | np.generic):
+            return None
+        if self._labels:
+            return self._labels.codes.get(y)
+        return None if isinstance(y, str | np.complexfloating) else float(y)  # type: ignore[arg-type]
+
+    def _same_classes(self, classes: Any) -> bool:
+        return self._labels is not None and set(classes) == self._labels.codes.keys()
+
+    def _event(self, x: Any, learning: bool) -> Table:
+        names = self._learner.vocabulary.names if self.__sklearn_is_fitted__() else None
+        if names and not learning and hasattr(x, "keys"):
+            x = {name: cell for name, cell in x.items() if str(name) in names}
+        return read_event(x, names)
+
+    def _opened(self) -> Shortcut | None:
+        if self.__sklearn_is_fitted__() and Shortcut.suits(self._state):
+            self._shortcut = Shortcut(self._state)
+        return self._shortcut
+
+    def _close(self) -> None:
+        """Do the bookkeeping that the shortcut put off."""
+        if self._shortcut and self._shortcut.pending:
+            learner = self._shortcut.closed()
+            was_sorted = self._state.target.looks_sorted
+            self._adopt(learner, self._labels)
+            self._warn_of_order(learner, was_sorted)
+
+    @property
+    def _learner(self) -> Learner:
+        self._close()
+        return super()._learner
+
+    def _adopt(self, learner: Learner, labels: Labels | None) -> None:
+        super()._adopt(learner, labels)
+        self._shortcut = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._close()
+        return {name: x for name, x in super().__getstate__().items() if name != "_shortcut"}

@@ -1,0 +1,41 @@
+"""From a file back to an estimator."""
+
+import os
+from dataclasses import asdict
+
+import numpy as np
+
+from cmgf import storage
+from cmgf.estimators.classifier import OnlineClassifier
+from cmgf.estimators.regressor import OnlineRegressor
+from refimpl import InputError
+
+
+def load(path: str | os.PathLike) -> OnlineClassifier | OnlineRegressor:
+    """The estimator that `save` or `checkpoint` wrote. Nothing in the file is run.
+
+    Its `notes_` are those that were saved, and `resumable_` says whether it was a checkpoint.
+    """
+    with open(path, "rb") as file:
+        try:
+            return _rebuilt(*storage.read(file))
+        except storage.NewerFileError:
+            raise
+        # A flipped bit can make the zip reader, the JSON parser or NumPy raise almost anything.
+        except Exception as error:
+            raise InputError(f"{path} is damaged, or is not a cmgf model ({error})") from error
+
+
+def _rebuilt(kind: str, state: dict, notes: dict) -> OnlineClassifier | OnlineRegressor:
+    learner, labels = state["learner"], state["labels"]
+    parameters = asdict(learner.options)
+    family, blocks = parameters.pop("family"), parameters.pop("blocks")
+    estimator = OnlineClassifier() if family == "classes" else OnlineRegressor(family)
+    estimator.set_params(**parameters)._adopt(learner, labels)
+    estimator.notes_, estimator.resumable_ = notes, kind == "checkpoint"
+    learner.options.checked(estimator._family(), blocks, parameters)
+    if (labels is None) == (family == "classes") or getattr(labels, "blocks", 1) != blocks:
+        raise ValueError("its labels do not suit its weights")
+    if not all(np.isfinite(row["mean"] + row["sd"]) for row in estimator.summary()):
+        raise ValueError("a weight is not finite")
+    return estimator

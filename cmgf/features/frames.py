@@ -1,0 +1,119 @@
+"""Arrays, data frames and single events, read into one form."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils import check_array
+
+from cmgf.limits import MAX_MAGNITUDE
+from refimpl import InputError
+from refimpl.model.arrays import Array
+
+
+class Table(NamedTuple):
+    """Cells, (rows, columns), with NaN where one is missing.
+
+    A category column has an entry in `levels`, and its cells are indices into that list.
+    """
+
+    cells: Array
+    names: tuple[str, ...] | None
+    levels: dict[int, list[str]]
+
+
+def read_table(X: Any, wanted: tuple[str, ...] | None = None) -> Table:
+    """`X` as a table. A frame's columns that are not `wanted` are left unread."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return _checked(Table(_matrix(X), None, {}), missing=False)
+    columns = [each for each in frame.iter_columns() if wanted is None or str(each.name) in wanted]
+    cells, levels = np.empty((len(columns), len(frame))).T, {}
+    for j, column in enumerate(columns):
+        cells[:, j], found = _read_column(column)
+        if found is not None:
+            levels[j] = found
+    return _checked(Table(cells, tuple(str(each.name) for each in columns), levels), missing=True)
+
+
+def read_event(x: Any, names: tuple[str, ...] | None) -> Table:
+    """A dict or a 1-D array as a table of one row. Any of `names` that a dict lacks is missing."""
+    if not hasattr(x, "keys"):
+        if np.ndim(x) != 1:
+            raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")
+        return read_table([x])
+    given: Mapping = dict.fromkeys(names or ()) | {str(name): cell for name, cell in x.items()}
+    cells, levels = np.empty((1, len(given))), {}
+    for j, (name, cell) in enumerate(given.items()):
+        if isinstance(cell, str):
+            cells[0, j], levels[j] = 0, [cell]
+        elif cell is None or isinstance(cell, Real | np.bool_):
+            cells[0, j] = cell
+        else:
+            raise InputError(f"x[{name!r}] is {cell!r}: a cell must be a number, text or None")
+    return _checked(Table(cells, tuple(given), levels), missing=True)
+
+
+def level_name(cell: Any) -> str:
+    """A category's name. 2 and 2.0 share one, since a missing cell turns integers into floats."""
+    if isinstance(cell, Real) and not isinstance(cell, bool | int) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return str(cell)
+
+
+def _matrix(X: Any) -> Array:
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(float), np.nan)
+    if isinstance(X, list | tuple) and not X:
+        return np.empty((0, 0))
+    try:
+        return check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
+    except ValueError as error:
+        cure = "; text columns need a data frame" if "string" in str(error) else ""
+        raise InputError(f"X: {error}{cure}") from None
+
+
+def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
+    dtype = column.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return column.cast(nw.Float64).to_numpy(), None
+    present, cells = ~column.is_null().to_numpy(), np.full(len(column), np.nan)
+    if not present.any():
+        return cells, None
+    column = column if present.all() else column.drop_nulls()
+    if dtype in (nw.Datetime, nw.Date):
+        cells[present] = column.dt.timestamp("us").to_numpy() / 86_400e6
+        return cells, None
+    if dtype not in (nw.String, nw.Categorical, nw.Enum, nw.Object):
+        raise InputError(f"column {column.name!r} is {dtype}: it must hold numbers, text or dates")
+    values = column.to_numpy().tolist()
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    if dtype == nw.Object and not any(isinstance(value, str) for value in codes):
+        try:
+            cells[present] = values
+        except (TypeError, ValueError):
+            raise InputError(f"column {column.name!r} must hold numbers or text") from None
+        return cells, None
+    cells[present] = np.fromiter(map(codes.__getitem__, values), float, len(values))
+    return cells, [level_name(value) for value in codes]
+
+
+def _checked(table: Table, missing: bool) -> Table:
+    cells = table.cells
+    flat = cells.ravel(order="K")
+    with np.errstate(all="ignore"):
+        # One product finds that all is well far sooner than a look at every cell does.
+        if flat @ flat <= MAX_MAGNITUDE**2:
+            return table
+    bad = abs(cells) > MAX_MAGNITUDE if missing else ~(abs(cells) <= MAX_MAGNITUDE)
+    if not bad.any():
+        return table
+    row, j = np.argwhere(bad)[0]
+    column = repr(table.names[j]) if table.names else j
+    if np.isnan(cells[row, j]):
+        found = "NaN: an array cannot have missing cells, but a data frame can"
+    else:
+        found = f"{cells[row, j]:g}: a number must be finite, and within {MAX_MAGNITUDE:g} of zero"
+    raise InputError(f"X, row {row}, column {column} is {found}")
