@@ -1,0 +1,148 @@
+"""Splits delimited text into cells with DuckDB, one block of lines at a time.
+
+Given a pipe, DuckDB keeps all that it has read in memory. Blocks bound that for every source.
+"""
+
+import csv
+import io
+import re
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, Self, TextIO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmgf.tables.database import connection
+from cmgf.tables.layout import Layout, single_spaced
+from refimpl.model.errors import InputError, LimitError
+
+BLOCK_CHARACTERS = 2**21
+MAX_ROW_CHARACTERS = 2**20
+# DuckDB drops all that follows an unclosed quote in silence, so a last line proves its arrival.
+_END = "\x1e"
+# No cell is read as null, so that a null marks a row with too few cells.
+_CELLS = r"""
+    FROM read_csv($path, columns = $columns, delim = $separator, quote = '"', escape = '"',
+        new_line = '\n', nullstr = $never, null_padding = true, header = false, parallel = false,
+        auto_detect = false, hive_partitioning = false, max_line_size = 4194304)
+"""
+
+
+class Chunk(NamedTuple):
+    """Some rows' cells, with the rows' numbers as a spreadsheet would show them."""
+
+    columns: list[pa.Array]
+    rows: np.ndarray
+
+    def part(self, index: slice | np.ndarray) -> Self:
+        """The rows in a slice, or those where a mask is true."""
+        if isinstance(index, slice):
+            return type(self)([cells[index] for cells in self.columns], self.rows[index])
+        if index.all():
+            return self
+        mask = pa.array(index)
+        return type(self)([cells.filter(mask) for cells in self.columns], self.rows[index])
+
+    def joined(self, later: Self) -> Self:
+        """These rows, then those of `later`."""
+        pairs = zip(self.columns, later.columns, strict=True)
+        return type(self)([*map(pa.concat_arrays, pairs)], np.append(self.rows, later.rows))
+
+
+def read_block(text: TextIO, width: int = 0) -> str:
+    """The next whole lines. Wide tables get more, since each column of a block has a fixed cost."""
+    block = text.read(BLOCK_CHARACTERS * min(1 + width // 128, 8))
+    if not width and block[:64].count("\0") > len(block[:64]) // 3:  # UTF-16 can pass for UTF-8
+        raise UnicodeError
+    return block + _read_line(text) if block else ""
+
+
+def _read_line(text: TextIO) -> str:
+    line = text.readline(MAX_ROW_CHARACTERS)
+    if len(line) == MAX_ROW_CHARACTERS:
+        raise LimitError(f"a row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters")
+    return line.removesuffix("\n") + "\n"
+
+
+def split(block: str, text: TextIO, layout: Layout) -> Iterator[Chunk]:
+    """The trimmed cells of `block` and the rest of `text`, and a column for any cell too many."""
+    done = 0
+    while block:
+        if not done:
+            block = _blank_top(block, layout)
+        cells, limit = _parse(block, layout, done), len(block) + MAX_ROW_CHARACTERS
+        while cells[0][-1].as_py() != _END:
+            more = _through_closing_quote(text, limit - len(block))
+            if not more:
+                raise InputError(f"a quote opens in row {done + len(cells)} and never closes")
+            block += more
+            cells = _parse(block, layout, done)
+        count = len(cells) - 1
+        columns = [pc.utf8_trim_whitespace(c.combine_chunks()[:count]) for c in cells.columns]
+        yield Chunk(columns, done + 1 + np.arange(count))
+        done += count
+        block = read_block(text, layout.width)
+
+
+def _blank_top(block: str, layout: Layout) -> str:
+    """Empty the rows above the data, which may have any shape, and keep the rows' numbers."""
+    lines = io.StringIO(block)
+    for _ in islice(csv.reader(lines, delimiter=layout.separator), layout.start):
+        pass
+    return "\n" * layout.start + lines.read()
+
+
+def _through_closing_quote(text: TextIO, room: int) -> str:
+    lines = []
+    while room > 0 and (line := text.readline(room)):
+        lines.append(line)
+        room -= len(line)
+        if line.count('"') % 2:
+            return "".join(lines).removesuffix("\n") + "\n"
+    return ""
+
+
+def _parse(block: str, layout: Layout, done: int) -> pa.Table:
+    if layout.separator == " ":
+        block = single_spaced(block)
+    if block.startswith("\n") or "\n\n" in block:
+        # DuckDB would skip empty lines, which have a row number too.
+        block = ("\n" + block).replace("\n\n", "\n\v\n").replace("\n\n", "\n\v\n")[1:]
+    with tempfile.TemporaryDirectory(prefix="cmgf-") as folder:
+        path = Path(folder, "block")
+        path.write_bytes(f"{block}{_END}\n".encode())
+        parameters = {
+            "path": str(path),
+            "columns": {f"c{j}": "VARCHAR" for j in range(layout.width + 1)},
+            "separator": layout.separator,
+            "never": "\x1f",
+        }
+        try:
+            return connection().sql(_CELLS, params=parameters).to_arrow_table()
+        except (duckdb.Error, OSError) as error:
+            raise _explained(str(error), layout, done) from None
+
+
+def _explained(message: str, layout: Layout, done: int) -> InputError:
+    line = re.search(r"on Line: (\d+)", message)
+    if line is None:
+        return InputError(message.splitlines()[0])
+    row = done + int(line[1])
+    if "Expected Number of Columns" in message:
+        return too_many_cells(row, layout)
+    if "Maximum line size" in message:
+        return LimitError(f"row {row} is longer than {MAX_ROW_CHARACTERS:,} characters")
+    return InputError(f'row {row} has a stray quote. Inside a quoted cell, write each " as ""')
+
+
+def too_many_cells(row: int, layout: Layout) -> InputError:
+    """The error for a row that is wider than the table."""
+    return InputError(
+        f"row {row} has more than the table's {layout.width} cells. "
+        f"Put quotes around any cell that holds {layout.separator!r}"
+    )

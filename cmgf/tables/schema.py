@@ -1,0 +1,151 @@
+"""What a model makes of each column. It is saved with the model, so later files are read alike."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from cmgf.tables import cells as parse
+from cmgf.tables.delimited import Chunk
+from cmgf.tables.survey import unreadable
+from cmgf.tables.table import Table
+from refimpl.model.errors import InputError
+
+CLASSIFIERS = ("bernoulli", "categorical")
+
+
+@dataclass(frozen=True)
+class Column:
+    """`role` is "X" for a feature, or else the estimator's argument that the column gives.
+
+    A category's `spellings` map each level's key to its name, where the two differ. Without them,
+    levels are told apart by their exact text.
+    """
+
+    name: str
+    role: str
+    kind: str
+    form: str | None = None
+    spellings: dict[str, str] | None = None
+
+    def level(self, text: str) -> str | None:
+        """The level that a cell names, if any."""
+        if text in parse.BLANKS:
+            return None
+        text = parse.spelling(text)
+        if self.spellings is None:
+            return text
+        key = parse.level_key(text)
+        return self.spellings.get(key, key)
+
+    def read(self, cells: pa.Array, rows: np.ndarray) -> pa.Array:
+        """Floats or levels, with nulls for what is missing."""
+        if self.form is None:
+            found = parse.as_text(cells).dictionary_encode()
+            levels = pa.array(map(self.level, found.dictionary.to_pylist()), pa.string())
+            merged = levels.dictionary_encode()
+            return merged.take(found.indices)
+        cells = parse.without_gaps(cells)
+        values = parse.values(cells, self.form)
+        missing = np.isnan(values)
+        if np.count_nonzero(missing) > cells.null_count:
+            i = int((missing & cells.is_valid().to_numpy(zero_copy_only=False)).argmax())
+            raise unreadable(self.name, self.kind, rows[i], str(cells[i].as_py()))
+        return pa.array(values, mask=missing if cells.null_count else None)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`names` are all the first file's columns, and `left_out` says why some are unused."""
+
+    family: str
+    columns: list[Column]
+    names: list[str]
+    has_header: bool = True
+    classes: list[Any] | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**{**saved, "columns": [Column(**column) for column in saved["columns"]]})
+
+    def column(self, role: str) -> Column | None:
+        """The first column with this role."""
+        return next((column for column in self.columns if column.role == role), None)
+
+    def for_predicting(self) -> Self:
+        """Without the columns that only learning needs."""
+        needed = [column for column in self.columns if column.role not in ("y", "sample_weight")]
+        return replace(self, columns=needed)
+
+    @property
+    def target(self) -> str:
+        """The name of the target's column."""
+        return self.columns[0].name
+
+    def positions(self, table: Table) -> dict[str, int]:
+        """Where each of the first file's columns is in `table`, by name or else by position."""
+        if table.has_header and (self.has_header or set(table.names) & set(self.names)):
+            found = {name: table.find(name) for name in self.names}
+            return {name: j for name, j in found.items() if j is not None}
+        unlabelled = [name for name in self.names if name != self.target]
+        for names in (self.names, unlabelled):
+            if len(names) == len(table.names):
+                return {name: j for j, name in enumerate(names)}
+        raise InputError(
+            f"it has {len(table.names)} columns, and the model's table had {len(self.names)}. "
+            "Without a header in both, columns are matched by position"
+        )
+
+    def read(self, chunk: Chunk, positions: dict[str, int]) -> Chunk:
+        """The values of `columns`, in their order."""
+        columns = [c.read(chunk.columns[positions[c.name]], chunk.rows) for c in self.columns]
+        return Chunk(columns, chunk.rows)
+
+    def arguments(self, values: Chunk) -> dict[str, Any]:
+        """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
+        pairs = list(zip(self.columns, values.columns, strict=True))
+        features = {column.name: array for column, array in pairs if column.role == "X"}
+        given = {"X": pa.table(features) if features else np.empty((len(values.rows), 0))}
+        given |= {column.role: _numpy(array) for column, array in pairs if column.role != "X"}
+        for column, array in pairs:
+            if column.role == "X":
+                continue
+            if array.null_count:
+                fine, needed = array.is_valid().to_numpy(zero_copy_only=False), "a value"
+            else:
+                fine, needed = self._rule(column.role, given)
+            if not np.all(fine):
+                i = int(np.argmin(fine))
+                found = "nothing" if array[i].as_py() is None else repr(array[i].as_py())
+                raise InputError(
+                    f"row {values.rows[i]}, column {column.name!r}: expected {needed}, "
+                    f"found {found}"
+                )
+        if "y" in given and self.classes is not None:
+            given["y"] = given["y"].astype(np.asarray(self.classes).dtype)
+        return given
+
+    def _rule(self, role: str, given: dict[str, Any]) -> tuple[Any, str]:
+        x = given[role]
+        if role == "y" and self.classes is not None:
+            listed = ", ".join(map(repr, self.classes[:10]))
+            return np.isin(x, self.classes), f"one of the classes {listed} (see --classes)"
+        if role == "y" and self.family == "binomial":
+            return (x >= 0) & (x % 1 == 0) & ~(x > given["trials"]), "a count up to the trials"
+        if role == "trials" or (role == "y" and self.family != "normal"):
+            return (x >= 0) & (x % 1 == 0), "a count"
+        if role == "exposure":
+            return x > 0, "a positive number"
+        if role == "sample_weight":
+            return x >= 0, "a weight of zero or more"
+        return True, ""
+
+
+def _numpy(array: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(array.type):
+        levels = np.array([*array.dictionary.to_pylist(), ""])
+        return levels[array.indices.fill_null(-1).to_numpy()]
+    return array.to_numpy(zero_copy_only=False)
