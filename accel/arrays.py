@@ -46,6 +46,30 @@ def mills_ratio(z: Array) -> Array:
     return inverse * series
 
 
+def aligned(tree: Any) -> Any:
+    """`tree`, with its large NumPy arrays on the 64-byte boundary from which JAX reads in place.
+
+    JAX copies any other array itself, several times more slowly.
+    """
+
+    def align(array: Any) -> Any:
+        if not isinstance(array, np.ndarray) or array.nbytes < 2**22:
+            return array
+        if array.ctypes.data % 64 == 0 and array.flags.c_contiguous:
+            return array
+        copy = aligned_zeros(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    return jax.tree.map(align, tree)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """`np.zeros`, on that boundary."""
+    space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % 64)
+
+
 class Draws:
     """The methods of `numpy.random.Generator` that families use, on an integer seed or a key."""
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from accel import beliefs, checks, filtering
+from accel.arrays import aligned
 from refimpl.methods import Method
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model
@@ -78,7 +79,7 @@ def _run(job: _Job, model: Any, settings: Any, data: dict[str, Any]) -> Any:
     if len(counts) != 1 or counts <= {(), (0,)}:
         raise InputError("y, inputs, the row options and settings each need one entry a member")
     build, fixed = (model, None) if callable(model) else (None, _checked(model, data))
-    run = partial(_compiled, job, build, shared, fixed, settings, data, lengths)
+    run = partial(_compiled, job, build, shared, fixed, settings, aligned(data), lengths)
     result = run(rooted=False)
     if checks.is_tracing() or np.all(result.ok):
         return result

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from accel import kalman
-from accel.arrays import Draws
+from accel import kalman, kernel
+from accel.arrays import JAX, Draws
 from accel.linalg import (
     cholesky,
     diagonal,
@@ -20,10 +20,11 @@ from accel.linalg import (
     outer,
     product,
     symmetrised,
+    transposed_dot,
 )
 from refimpl.model.arrays import Array
 from refimpl.model.gaussians import Belief, Gaussian, SquareRootGaussian
-from refimpl.model.moments import Linearisation
+from refimpl.model.moments import Linearisation, as_matrix
 from refimpl.model.rows import Site
 
 
@@ -40,19 +41,17 @@ class Projection(NamedTuple):
 def project(belief: Belief, inputs: Array, shape: tuple[int, ...], offset: Array) -> Projection:
     """The belief's view of a row with predictors of `shape`, each with its own block of weights."""
 
-    def design_times(array: Array) -> Array:
-        if not shape:
-            return dot(inputs, array)
-        blocks = array.reshape(*shape, len(inputs), -1)
-        return jnp.sum(inputs[:, None] * blocks, axis=1).reshape(*shape, *array.shape[1:])
+    def by_block(array: Array) -> Array:
+        """The inputs times each block of the last axis."""
+        return dot(array.reshape(-1, len(inputs)), inputs).reshape(*array.shape[:-1], *shape)
 
-    mean = design_times(belief.mean) + offset
+    mean = by_block(belief.mean) + offset
     if isinstance(belief, SquareRootGaussian):
-        whitened = design_times(belief.root)
+        whitened = dot(inputs, belief.root.reshape(*shape, len(inputs), -1))
         variance, cross = product(whitened, whitened.T), product(belief.root, whitened.T).T
         return Projection(mean, variance, cross, whitened, None)
-    cross = design_times(belief.covariance) if shape else dot(belief.covariance, inputs)
-    variance = symmetrised(design_times(cross.T)) if shape else jnp.maximum(dot(inputs, cross), 0)
+    cross = by_block(belief.covariance).T
+    variance = symmetrised(by_block(cross)) if shape else jnp.maximum(by_block(cross), 0)
     terms = jnp.sum(inputs**2 * diagonal(belief.covariance).reshape(*shape, -1))
     return Projection(mean, variance, cross, None, lax.stop_gradient(terms))
 
@@ -83,22 +82,25 @@ def absorb(belief: Belief, projection: Projection, site: Site, limit: float) -> 
 
 def _absorb_jointly(belief: Belief, projection: Projection, site: Site, limit: float) -> Belief:
     mean, variance, cross, whitened, terms = projection
-    identity, strength = identity_like(variance), cholesky(site.precision)
-    spread, whiten = factorise(identity + product(product(strength.T, variance), strength))
-    gain = product(whiten, strength.T)
-    slope = site.shift - product(site.precision, mean)
-    alpha = slope - product(gain.T, product(gain, product(variance, slope)))
-    shrinkage = 1 + jnp.sum(site.precision * variance)
-    moved = belief.mean + product(
-        guarded(alpha, terms, diagonal(variance).sum(), shrinkage, limit), cross
-    )
-    reduction = product(gain, cross)
-    if isinstance(belief, SquareRootGaussian):
+
+    def small_matrices() -> tuple[Array, Array, Array]:
+        identity, strength = identity_like(variance), cholesky(site.precision)
+        spread, whiten = factorise(identity + product(strength.T, product(variance, strength)))
+        gain = product(whiten, strength.T)
+        slope = site.shift - product(site.precision, mean)
+        alpha = slope - product(gain.T, product(gain, product(variance, slope)))
+        shrinkage = 1 + jnp.sum(site.precision * variance)
         # The whitener of A A' is A^-1 when A is lower triangular.
         inverse = factorise(product(spread + identity, spread.T + identity))[1]
-        whitened = product(product(inverse, strength.T), whitened)
-        return SquareRootGaussian(moved, belief.root - product(reduction.T, whitened))
-    return Gaussian(moved, belief.covariance - product(reduction.T, reduction))
+        alpha = guarded(alpha, terms, diagonal(variance).sum(), shrinkage, limit)
+        return alpha, gain, product(inverse, strength.T)
+
+    alpha, gain, root_gain = kernel.call(small_matrices)
+    moved, reduction = belief.mean + product(alpha, cross), product(gain, cross)
+    if isinstance(belief, SquareRootGaussian):
+        change = transposed_dot(reduction, product(root_gain, whitened))
+        return SquareRootGaussian(moved, belief.root - change)
+    return Gaussian(moved, belief.covariance - transposed_dot(reduction, reduction))
 
 
 def drift(belief: Belief, transition: Linearisation) -> Belief:
@@ -106,7 +108,7 @@ def drift(belief: Belief, transition: Linearisation) -> Belief:
     if isinstance(belief, Gaussian):
         return kalman.push_forward(belief, transition)
     slope, offset, noise = transition
-    stacked = jnp.hstack([product(slope, belief.root), cholesky(noise)])
+    stacked = jnp.hstack([product(slope, belief.root), cholesky(as_matrix(JAX, noise))])
     root = jnp.linalg.qr(stacked.T, mode="r").T
     return SquareRootGaussian(product(slope, belief.mean) + offset, root)
 

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from accel import beliefs, kernel, sites
-from accel.linalg import diagonal, dot, identity_like, symmetrised
+from accel.linalg import diagonal, dot, entry, identity_like, symmetrised, transposed_dot, with_entry
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
 from refimpl.model.dynamics import RandomWalk, Static
@@ -27,11 +27,12 @@ from refimpl.model.rows import Rows
 from refimpl.model.specs import GLM, Model
 
 FROM_WEIGHTS = 48
+LONGEST = 64
 
 
 def block_size(weights: int) -> int:
     """Longer blocks make better products, but the recursion costs their square for every row."""
-    return 32 if weights < 200 else 64 if weights < 700 else 128
+    return 32 if weights < 400 else LONGEST
 
 
 def suits(model: Model, settings: Settings, belief: Belief, rows: Rows) -> bool:
@@ -94,9 +95,9 @@ def _absorb_block(
         records["filtered_diagonals"] = variances
     mean = belief.mean + dot(alpha, steps)
     if isinstance(belief, SquareRootGaussian):
-        root = belief.root - dot(steps.T * gamma, dot(mixes[1], whitened))
+        root = belief.root - transposed_dot(gamma[:, None] * steps, dot(mixes[1], whitened))
         return SquareRootGaussian(mean, root), records
-    covariance = belief.covariance - dot(steps.T * beta, steps)
+    covariance = belief.covariance - transposed_dot(beta[:, None] * steps, steps)
     if noise is not None:
         covariance += elapsed[-1] * (
             noise * jnp.eye(len(noise), dtype=x.dtype) if noise.ndim == 1 else noise
@@ -121,24 +122,18 @@ def _recursion(
     size = len(means)
     wanted = record_shapes(model, settings.names, settings.evidence)
 
-    def at(array: Array, index: Array, axis: int = 0) -> Array:
-        return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
-
-    def put(array: Array, value: Array, index: Array) -> Array:
-        return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
-
     def step(state: Any, item: Any) -> tuple[Any, Any]:
         means, done, betas, root_mix, gammas = state
         index, row, fresh, row_terms = item
-        earlier = at(done, index, axis=1)
+        earlier = entry(done, index, axis=1)
         line = fresh - dot(betas * earlier, done)
-        mean, variance = at(means, index), jnp.maximum(at(line, index), 0)
+        mean, variance = entry(means, index), jnp.maximum(entry(line, index), 0)
         site, log_z = sites.compute(settings, model.family, row, mean, variance)
         alpha, beta, gamma, spread = beliefs.coefficients(site, mean, variance)
         if rooted:
-            root_mix = put(root_mix, fresh[size:] - dot(gammas * earlier, root_mix), index)
-            gammas = put(gammas, gamma, index)
-        state = means + alpha * line[:size], put(done, line, index), put(betas, beta, index)
+            root_mix = with_entry(root_mix, index, fresh[size:] - dot(gammas * earlier, root_mix))
+            gammas = with_entry(gammas, index, gamma)
+        state = means + alpha * line[:size], with_entry(done, index, line), with_entry(betas, index, beta)
         alpha = beliefs.guarded(alpha, row_terms, variance, spread, settings.cancellation_limit)
         record = row_record(mean, variance, site, log_z)
         record = {name: record[name] for name in wanted if name in record}

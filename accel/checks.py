@@ -27,7 +27,7 @@ def is_tracing() -> bool:
 
 
 def _is_traced(*values: Any) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
+    return any(type(x) is not np.ndarray and isinstance(x, jax.core.Tracer) for x in values)
 
 
 class JaxInspector(Inspector):

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from accel.linalg import diagonal, dot
+from accel.linalg import diagonal, dot, transposed_dot
 from refimpl.model.arrays import Array
 from refimpl.model.constants import gram_limit
 from refimpl.model.rows import Rows
 
-_CHUNK_NUMBERS = 2**18
+_CHUNK_NUMBERS = 400_000
 
 
 class Design:
@@ -30,64 +30,61 @@ class Design:
 
     def transposed_times(self, values: Array) -> Array:
         """H' values."""
-        return dot(values.T, self.inputs).ravel()
+        if self.shape:
+            return transposed_dot(values, self.inputs).ravel()
+        return jnp.sum(values[:, None] * self.inputs, axis=0)
 
     def variances(self, root: Array) -> Array:
         """Each row's predictor variance, when the weights have covariance root root'."""
 
-        def of_chunk(x: Array) -> tuple[Array, Array]:
-            whitened = self._whitened(x, root)
-            if not self.shape:
-                return 0.0, jnp.sum(whitened[:, 0] ** 2, axis=-1)
-            return 0.0, dot(whitened, whitened.mT)
+        def fill(variances: Array, start: Array, take: Callable, _: Array) -> Array:
+            whitened = self._whitened(take(self.inputs), root)
+            part = dot(whitened, whitened.mT) if self.shape else jnp.sum(whitened[:, 0] ** 2, -1)
+            return lax.dynamic_update_slice_in_dim(variances, part, start, 0)
 
-        return self._over_chunks(of_chunk, self.inputs)[1]
+        return self.fold(fill, jnp.zeros((self.count, *self.shape * 2), root.dtype))
 
     def gram(self, precisions: Array, root: Array) -> Array:
         """root' H' precisions H root: the sites' precision over u, where w = root u."""
         precisions = precisions.reshape(self.count, self.blocks, self.blocks)
         size = len(root)
 
-        def plainly(x: Array, precisions: Array) -> tuple[Array, None]:
-            scaled = (precisions[..., None] * x[:, None, None]).reshape(len(x), self.blocks * size)
-            return dot(x.T, scaled), None
+        def plainly(total: Array, _: Array, take: Callable, fresh: Array) -> Array:
+            x, weights = take(self.inputs), take(precisions) * fresh[:, None, None]
+            scaled = (weights[..., None] * x[:, None, None]).reshape(len(x), self.blocks * size)
+            return total + transposed_dot(scaled, x)
 
-        def whitened_first(x: Array, precisions: Array) -> tuple[Array, None]:
-            whitened = self._whitened(x, root)
-            scaled = dot(precisions, whitened) if self.shape else precisions * whitened
-            return dot(whitened.reshape(-1, size).T, scaled.reshape(-1, size)), None
+        def whitened_first(total: Array, _: Array, take: Callable, fresh: Array) -> Array:
+            whitened = self._whitened(take(self.inputs), root)
+            weights = take(precisions) * fresh[:, None, None]
+            scaled = dot(weights, whitened) if self.shape else weights * whitened
+            return total + transposed_dot(scaled.reshape(-1, size), whitened.reshape(-1, size))
 
-        plain = self._over_chunks(plainly, self.inputs, precisions)[0]
-        plain = plain.reshape(-1, self.blocks, size).swapaxes(0, 1).reshape(size, size)
+        plain = self.fold(plainly, jnp.zeros((self.blocks * size, size // self.blocks), root.dtype))
+        plain = plain.reshape(self.blocks, size, -1).swapaxes(0, 1).reshape(size, size)
         gram = dot(root.T, dot(plain, root))
         terms = dot(jnp.sqrt(abs(diagonal(plain))), abs(root)) ** 2
         sound = jnp.all(terms <= gram_limit(root.dtype) * (1 + abs(diagonal(gram))))
-        return lax.cond(
-            sound,
-            lambda: gram,
-            lambda: self._over_chunks(whitened_first, self.inputs, precisions)[0],
-        )
+        return lax.cond(sound, lambda: gram, lambda: self.fold(whitened_first, jnp.zeros_like(gram)))
+
+    def fold(self, step: Callable, total: Array) -> Array:
+        """Repeat `total = step(total, start, take, fresh)` over chunks that fit in the cache.
+
+        `take` cuts the chunk from an array of rows. The last chunk overlaps the one before, so
+        that all have one shape, and `fresh` is false for the rows that it repeats.
+        """
+        size = max(256, _CHUNK_NUMBERS // (self.blocks**2 * self.inputs.shape[1]))
+        if self.count <= size:
+            return step(total, 0, lambda rows: rows, np.ones(self.count, bool))
+
+        def chunk(index: Array, total: Array) -> Array:
+            start = jnp.minimum(index * size, self.count - size)
+            take = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+            return step(total, start, take, start + jnp.arange(size) >= index * size)
+
+        return lax.fori_loop(0, -(-self.count // size), chunk, total)
 
     def _whitened(self, x: Array, root: Array) -> Array:
         """H root for some rows, of shape (rows, k, d)."""
         by_column = root.reshape(self.blocks, -1, len(root)).swapaxes(0, 1).reshape(x.shape[1], -1)
         return dot(x, by_column).reshape(len(x), self.blocks, len(root))
-
-    def _over_chunks(self, function: Callable, *arrays: Array) -> tuple[Array, Any]:
-        """The sum of `function`'s first results and the rows of its second, chunk by chunk."""
-        size = max(256, _CHUNK_NUMBERS // (self.blocks**2 * self.inputs.shape[1]))
-        chunks = max(self.count - 1, 0) // size
-        total, last = function(*(array[chunks * size :] for array in arrays))
-        if not chunks:
-            return total, last
-
-        def step(total: Array, index: Array) -> tuple[Array, Any]:
-            more, rows = function(
-                *(lax.dynamic_slice_in_dim(a, index * size, size) for a in arrays)
-            )
-            return total + more, rows
-
-        total, rows = lax.scan(step, total, jnp.arange(chunks))
-        return total, jax.tree.map(
-            lambda a, b: jnp.concatenate([a.reshape(-1, *b.shape[1:]), b]), rows, last
-        )

@@ -160,7 +160,7 @@ def _on_host(records: Records) -> Records:
 
 
 def _on_device(result: Any) -> Any:
-    return jax.device_put(replace(result, status=np.int32(result.status)))
+    return jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray | np.generic) else x, result)
 
 
 @partial(jax.jit, static_argnames=("settings", "keep"))

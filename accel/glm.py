@@ -1,6 +1,8 @@
 """The mirror of `refimpl.glm`."""
 
-from accel import beliefs, motion, sites
+from functools import partial
+
+from accel import beliefs, kernel, motion, sites
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
 from refimpl.model.gaussians import Belief
@@ -22,9 +24,11 @@ def update(
     projection = project(model, belief, row)
     log_predictive: Array = None
     if site is None:
-        site, log_predictive = sites.compute(
-            settings, model.family, row, projection.mean, projection.variance
-        )
+        compute = partial(sites.compute, settings, model.family, row)
+        if projection.mean.ndim:
+            # The step's matrix products cannot be in a kernel, but this part of it can.
+            compute = partial(kernel.call, compute)
+        site, log_predictive = compute(projection.mean, projection.variance)
     record = row_record(projection.mean, projection.variance, site, log_predictive)
     return beliefs.absorb(belief, projection, site, settings.cancellation_limit), record
 

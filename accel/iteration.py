@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax import lax
 
+from refimpl.model.arrays import Array
+
 
 def iterate(step: Callable, unfinished: Callable, limit: int, fixed: Any, state: Any) -> Any:
     """Repeat `state = step(fixed, state)` while `unfinished(fixed, state)`, which `limit` bounds.
@@ -16,8 +18,10 @@ def iterate(step: Callable, unfinished: Callable, limit: int, fixed: Any, state:
 
     def bounded(fixed: Any, state: Any) -> Any:
         @jax.checkpoint
-        def maybe(_: int, state: Any) -> Any:
-            return lax.cond(unfinished(fixed, state), lambda: step(fixed, state), lambda: state)
+        def maybe(index: Array, state: Any) -> Any:
+            # A start that is already right still needs two steps to gain its derivatives.
+            wanted = unfinished(fixed, state) | (index < 2)
+            return lax.cond(wanted, lambda: step(fixed, state), lambda: state)
 
         return lax.fori_loop(0, limit, maybe, state)
 

@@ -8,29 +8,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from accel.arrays import JAX
 from accel.integrators import linearise
 from accel.linalg import diagonal, factorise, outer, product, symmetrised, whitener
 from refimpl.model.arrays import Array
 from refimpl.model.constants import STEP_LADDER, STEP_SLACK
 from refimpl.model.gaussians import Gaussian
-from refimpl.model.moments import ConditionalMoments, Linearisation
+from refimpl.model.moments import ConditionalMoments, Linearisation, as_matrix
 
 
 def push_forward(belief: Gaussian, linear: Linearisation) -> Gaussian:
     """The distribution of slope z + offset + noise."""
-    slope, offset, noise = linear
+    slope, offset, noise = linear.slope, linear.offset, as_matrix(JAX, linear.noise)
     if np.ndim(slope) == 0:
         return Gaussian(slope * belief.mean + offset, slope**2 * belief.covariance + noise)
-    covariance = product(product(slope, belief.covariance), slope.T) + noise
-    return Gaussian(product(slope, belief.mean) + offset, symmetrised(covariance))
+    covariance = symmetrised(product(slope, product(belief.covariance, slope.T)) + noise)
+    return Gaussian(product(slope, belief.mean) + offset, covariance)
 
 
 def condition(belief: Gaussian, linear: Linearisation, y: Array) -> Gaussian:
     """The belief given y, whose NaN components are missing, in Joseph's form."""
     (slope, offset, noise), y = observed_part(linear, y)
     cross = product(slope, belief.covariance)
-    whiten = whitener(product(cross, slope.T) + noise)
-    gain = product(product(whiten, cross).T, whiten)
+    spread = product(cross, slope.T) + noise
+    if len(y) == 1:
+        gain = cross.T * jnp.where(spread <= 0, 0, 1 / jnp.where(spread <= 0, 1, spread))
+    else:
+        whiten = whitener(spread)
+        gain = product(product(whiten, cross).T, whiten)
     reduced = belief.covariance - product(gain, cross)
     covariance = reduced - product(product(reduced, slope.T) - product(gain, noise), gain.T)
     mean = belief.mean + product(gain, y - product(slope, belief.mean) - offset)

@@ -28,99 +28,18 @@ from refimpl.model.arrays import Array
 # From these sizes up, XLA hands the work to a library.
 LIBRARY_REDUCTION = 4096
 _LIBRARY_PRODUCT = 8
+_TOGETHER = 8
 
-_PLAIN_OPERATIONS = [
-    "abs",
-    "add",
-    "add_any",
-    "and",
-    "asinh",
-    "atan",
-    "atan2",
-    "broadcast_in_dim",
-    "cbrt",
-    "ceil",
-    "clamp",
-    "concatenate",
-    "convert_element_type",
-    "copy",
-    "cos",
-    "cosh",
-    "digamma",
-    "div",
-    "dynamic_slice",
-    "dynamic_update_slice",
-    "empty",
-    "eq",
-    "erf",
-    "erfc",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "gather",
-    "ge",
-    "gt",
-    "integer_pow",
-    "iota",
-    "is_finite",
-    "le",
-    "lgamma",
-    "log",
-    "log1p",
-    "logistic",
-    "lt",
-    "max",
-    "min",
-    "mul",
-    "ne",
-    "neg",
-    "not",
-    "or",
-    "pad",
-    "pow",
-    "rem",
-    "reshape",
-    "rev",
-    "round",
-    "rsqrt",
-    "select_n",
-    "sign",
-    "sin",
-    "sinh",
-    "slice",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "stop_gradient",
-    "sub",
-    "tan",
-    "tanh",
-    "tile",
-    "transpose",
-    "unstack",
-    "xor",
-    "closed_call",
-    "cond",
-    "custom_jvp_call",
-    "jit",
-    "kernel",
-    "platform_index",
-    "remat2",
-    "scan",
-    "while",
-]
-_REDUCTIONS = [
-    "argmax",
-    "argmin",
-    "reduce_and",
-    "reduce_max",
-    "reduce_min",
-    "reduce_or",
-    "reduce_sum",
-]
+_PLAIN_OPERATIONS = """
+    abs add add_any and asinh atan atan2 broadcast_in_dim cbrt ceil clamp concatenate
+    convert_element_type copy cos cosh digamma div dynamic_slice dynamic_update_slice empty empty2
+    eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite le lgamma log log1p
+    logistic lt max min mul ne neg not or pad pow rem reshape rev round rsqrt select_n sign sin
+    sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
+    closed_call cond custom_jvp_call jit kernel platform_index remat2 scan while
+""".split()  # noqa: SIM905
+_REDUCTIONS = ("argmax", "argmin", *(f"reduce_{op}" for op in ("and", "max", "min", "or", "sum")))
+_DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
 
 
 def scan(step: Callable, carry: Any, rows: Any, reverse: bool = False, count: Array = None) -> Any:
@@ -130,6 +49,8 @@ def scan(step: Callable, carry: Any, rows: Any, reverse: bool = False, count: Ar
     other outputs are zero, and the loop has no reverse-mode gradient.
     """
     if count is None:
+        # For a gradient, running a step again is cheaper than storing all that it computed.
+        step = jax.checkpoint(step, prevent_cse=False)
         return call(partial(lax.scan, step, reverse=reverse), carry, rows)
     return call(partial(_counted_scan, step), carry, rows, count)
 
@@ -177,9 +98,6 @@ def _operation_fits(equation: core.JaxprEqn) -> bool:
         small = min(left, right) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
         return small and batch * inner * left * right < LIBRARY_REDUCTION
     return min(left, right, inner) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
-
-
-_DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
 
 
 def _counted_scan(step: Callable, carry: Any, rows: Any, count: Array) -> Any:
@@ -249,13 +167,30 @@ def _batch(operands: list[Array], axes: list[int | None], *, program: core.Jaxpr
     if jax.default_backend() != "cpu" or not _is_wanted(program):
         outputs = jax.vmap(function, in_axes=tuple(axes))(*operands)
     else:
-        # One member after another keeps the operations small and the branches real.
         mapped = [axis is not None for axis in axes]
-        members = [
-            jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True) if a is not None
-        ]
-        outputs = call(partial(lax.map, _with_rest(function, operands, mapped)), members)
+        members = [jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True) if a is not None]
+        outputs = _map_members(_with_rest(function, operands, mapped), members, program)
     return outputs, [0] * len(outputs)
+
+
+def _map_members(function: Callable, members: list[Array], program: core.Jaxpr) -> list[Array]:
+    """A few members at a time, which keeps the operations small and hides their latency.
+
+    Members that run together would all take every branch, so those with branches go alone.
+    """
+    together = [jax.ShapeDtypeStruct((_TOGETHER, *x.shape[1:]), x.dtype) for x in members]
+    worthwhile = len(members[0]) >= 32 * _TOGETHER and not _branches(program)
+    if worthwhile and fits(jax.make_jaxpr(jax.vmap(function))(together).jaxpr):
+        return call(partial(lax.map, function, batch_size=_TOGETHER), members)
+    return call(partial(lax.map, function), members)
+
+
+def _branches(program: core.Jaxpr) -> bool:
+    return any(
+        equation.primitive.name in ("cond", "while")
+        or any(map(_branches, core.jaxprs_in_params(equation.params)))
+        for equation in program.eqns
+    )
 
 
 def _differentiate(operands: list[Array], tangents: list[Any], *, program: core.Jaxpr) -> Any:

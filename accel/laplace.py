@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from accel import beliefs, checks
-from accel.arrays import JAX
+from accel import beliefs, checks, warm
+from accel.arrays import JAX, aligned
 from accel.design import Design
 from accel.iteration import iterate
 from accel.linalg import diagonal, dot, identity_like
@@ -52,7 +52,7 @@ def run_fit(
         inspector.positive("tolerance", tolerance),
         whole_number("max_iterations", limit, 1),
     )
-    return checks.reported(fit(model, rows, tolerance, limit, inspector.status))
+    return checks.reported(fit(model, aligned(rows), tolerance, limit, inspector.status))
 
 
 @partial(jax.jit, static_argnames="limit")
@@ -84,9 +84,17 @@ def find_mode(
     family: Family, prior: SquareRootGaussian, rows: Rows, tolerance: Array, limit: int
 ) -> Newton:
     """Damped Newton steps, each in coordinates that the step before made white."""
+    origin = Whitened(jnp.zeros_like(prior.mean), identity_like(prior.root))
+    if len(rows) >= max(warm.FROM_ROWS, warm.FROM_ROWS_PER_WEIGHT * len(prior.mean)):
+        origin = warm.start(partial(_newton, origin), *lax.stop_gradient((family, prior, rows, tolerance)))
+    return _newton(origin, family, prior, rows, tolerance, limit)
+
+
+def _newton(
+    origin: Whitened, family: Family, prior: SquareRootGaussian, rows: Rows, tolerance: Array, limit: int
+) -> Newton:
     dtype, shape = prior.mean.dtype, family.predictor_shape
     flat = Site(jnp.zeros((len(rows), *shape * 2), dtype), jnp.zeros((len(rows), *shape), dtype))
-    origin = Whitened(jnp.zeros_like(prior.mean), identity_like(prior.root))
     start = Newton(origin, flat, jnp.zeros((), dtype), jnp.array(jnp.inf, dtype), False, 0)
 
     def unfinished(_: Any, state: Newton) -> Array:
@@ -113,8 +121,7 @@ def _newton_step(fixed: Any, state: Newton) -> Newton:
     search = lax.stop_gradient((family, rows, a, move, fit.mean, step))
     length = lax.cond(distance < basin, lambda: jnp.ones((), a.dtype), lambda: _backtrack(*search))
     arrived = (distance <= tolerance) | ((state.distance <= distance) & (distance < basin))
-    # A second step gives the curvature its gradient even if the prior mean is the mode.
-    arrived &= jnp.all(abs(jnp.log(diagonal(rescale))) < 1) & (state.iterations > 0)
+    arrived &= jnp.all(abs(jnp.log(diagonal(rescale))) < 1)
     return Newton(
         Whitened(fit.mean + length * step, root),
         Site(curvature, slopes(Site(curvature, score), -a)),

@@ -1,5 +1,8 @@
 """Linear algebra on covariances that may be singular, in forms that fit inside a `kernel`."""
 
+import operator
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -26,6 +29,11 @@ def product(left: Array, right: Array) -> Array:
 def dot(left: Array, right: Array) -> Array:
     """`left @ right` in full precision, which is not a GPU's default for float32."""
     return jnp.matmul(left, right, precision="highest")
+
+
+def transposed_dot(left: Array, right: Array) -> Array:
+    """left' right. The barrier keeps XLA from folding the transpose into a far slower product."""
+    return dot(lax.optimization_barrier(left.T), right)
 
 
 def outer(left: Array, right: Array) -> Array:
@@ -83,21 +91,37 @@ def whitener(matrix: Array) -> Array:
 
 def _inverse_root(pivot: Array, floor: Array) -> Array:
     dropped = pivot <= floor
-    return jnp.where(dropped, 0, 1 / jnp.sqrt(jnp.where(dropped, 1, pivot)))
+    return jnp.where(dropped, 0, lax.rsqrt(jnp.where(dropped, 1, pivot)))
 
 
 def _eliminate(matrix: Array, floors: Array) -> tuple[Array, Array]:
     """Gaussian elimination, which turns [matrix | I] into [L' | W] one row at a time."""
     size = len(matrix)
-
-    def step(work: Array, at: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        index, floor, ahead = at
-        row = lax.dynamic_index_in_dim(work, index, keepdims=False, allow_negative_indices=False)
-        pivot = lax.dynamic_index_in_dim(row, index, keepdims=False, allow_negative_indices=False)
-        row = row * ahead * _inverse_root(pivot, floor)
-        return work - outer(row[:size], row), row
-
     ahead = np.hstack([np.tri(size).T, np.ones((size, size))]).astype(matrix.dtype)
     work = jnp.concatenate([matrix, identity_like(matrix)], axis=1)
-    _, rows = lax.scan(step, work, (np.arange(size, dtype=np.int32), floors, ahead))
+
+    def step(done: Array, item: tuple[Array, ...]) -> tuple[Array, None]:
+        index, row, floor, ahead = item
+        row -= jnp.sum(entry(done, index, axis=1)[:, None] * done, axis=0)
+        return with_entry(done, index, row * ahead * _inverse_root(entry(row, index), floor)), None
+
+    if size > _UNROLLED:
+        items = np.arange(size, dtype=np.int32), work, floors, ahead
+        rows = lax.scan(step, jnp.zeros_like(work), items)[0]
+        return rows[:, :size].T, rows[:, size:]
+    done: list[Array] = []
+    for j in range(size):
+        row = reduce(operator.sub, [earlier[j] * earlier for earlier in done], work[j])
+        done.append(row * ahead[j] * _inverse_root(row[j], floors[j]))
+    rows = jnp.stack(done)
     return rows[:, :size].T, rows[:, size:]
+
+
+def entry(array: Array, index: Array, axis: int = 0) -> Array:
+    """`array[index]` for a traced index, in the form that is cheapest inside a kernel."""
+    return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
+
+
+def with_entry(array: Array, index: Array, value: Array) -> Array:
+    """`array.at[index].set(value)`, likewise."""
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)

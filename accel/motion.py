@@ -16,15 +16,15 @@ from refimpl.model.specs import GLM
 
 
 def transition(model: GLM, row: Rows) -> Linearisation:
-    """How the weights move in the time `row.gaps`."""
+    """How the weights move in the time `row.gaps`. A random walk's diagonal stays a vector."""
     dynamics: Any = model.dynamics
     if isinstance(dynamics, Forgetting):
         slope, prior = jnp.exp(row.gaps * jnp.log(dynamics.retention) / 2), model.prior
         return Linearisation(slope, (1 - slope) * prior.mean, (1 - slope**2) * prior.covariance)
-    noise = as_matrix(JAX, dynamics.covariance if row.noise is None else row.noise)
+    noise = dynamics.covariance if row.noise is None else row.noise
     if isinstance(dynamics, RandomWalk):
         return Linearisation(1.0, 0.0, row.gaps * noise)
-    step = dynamics.matrix, noise
+    step = dynamics.matrix, as_matrix(JAX, noise)
     slope, noise = lax.cond(row.gaps == 1, lambda: step, lambda: _repeated(step, row.gaps))
     return Linearisation(slope, 0.0, noise)
 

@@ -1,12 +1,18 @@
 """The mirror of `refimpl.sites`."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax.numpy as jnp
+from jax import lax
 
 from accel import kalman, kernel, softmax, tilted
 from accel.arrays import JAX
 from accel.linalg import identity_like, product, symmetrised, whitener
+from refimpl.integrators import EKF
+from refimpl.model.binary import Bernoulli, Binomial
+from refimpl.model.categorical import Categorical
+from refimpl.model.counts import Poisson
 from refimpl.methods import MomentMatching, Settings
 from refimpl.model.arrays import Array
 from refimpl.model.family import Family
@@ -30,6 +36,11 @@ def compute(
     if isinstance(settings.method, MomentMatching):
         return match_moments(likelihood, mean, variance)
     log_z = match_moments(likelihood, mean, variance)[1] if settings.evidence else None
+    if isinstance(settings.method, EKF) and settings.iterations == 1 and _is_canonical(family):
+        # With a canonical link, the EKF's site is the log likelihood's own expansion.
+        precision = likelihood.curvature(mean)
+        site = Site(precision, likelihood.score(mean) + product(precision, mean))
+        return likelihood.silenced_site(site), log_z
     predictor = Gaussian(mean.reshape(-1), variance.reshape(mean.size, mean.size))
     y = likelihood.family.statistic(JAX, likelihood.y).reshape(-1)
     moments = predictor_moments(likelihood)
@@ -47,13 +58,26 @@ def compute(
     return likelihood.silenced_site(site), log_z
 
 
+def _is_canonical(family: Family) -> bool:
+    logit = getattr(family, "link", "logit") == "logit"
+    return logit and type(family) in (Bernoulli, Binomial, Categorical, Poisson)
+
+
 def compute_all(
     family: Family, rows: Rows, means: Array, variances: Array, settings: Settings | None = None
 ) -> tuple[Site, Array]:
     """`compute` for many rows, each on its own; by default, moment matching."""
     settings = settings or Settings(MomentMatching())
     rows = replace(rows, inputs=None, noise=None)
-    return kernel.map_rows(lambda *row: compute(settings, family, *row), rows, means, variances)
+
+    def one(row: Rows, mean: Array, variance: Array) -> tuple[Site, Array]:
+        flat = Site(jnp.zeros_like(variance), jnp.zeros_like(mean))
+        nothing = flat, jnp.zeros((), mean.dtype) if wants_evidence else None
+        work = partial(compute, settings, family, row, mean, variance)
+        return lax.cond(jnp.isnan(row.y), lambda: nothing, work)
+
+    wants_evidence = settings.evidence or isinstance(settings.method, MomentMatching)
+    return kernel.map_rows(one, rows, means, variances)
 
 
 def cavities(sites: Site, means: Array, variances: Array) -> tuple[Array, Array]:

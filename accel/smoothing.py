@@ -12,7 +12,7 @@ from accel import beliefs, glm, kalman, kernel, sites
 from accel.arrays import JAX, Draws
 from accel.forward import forward, steps_of
 from accel.integrators import linearise
-from accel.linalg import cholesky, identity_like, product, symmetrised, whitener
+from accel.linalg import cholesky, identity_like, product, whitener
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
 from refimpl.model.constants import next_damping
@@ -63,9 +63,7 @@ class Chain(NamedTuple):
             (later, next_row), (is_last, row, filtered, about, extra) = state, item
 
             def back() -> Any:
-                transition = steps_of(model).transition(
-                    model, settings, about or filtered, next_row
-                )
+                transition = steps_of(model).transition(model, settings, about or filtered, next_row)
                 return move(later, reverse(filtered, transition), extra)
 
             current = lax.cond(is_last, lambda: later, back)
@@ -91,20 +89,20 @@ def chain(model: Model, settings: Settings, start: Belief, rows: Rows, records: 
 def reverse(filtered: Gaussian, transition: Linearisation) -> Linearisation:
     """The state given the next one."""
     slope, _, noise = transition
-    identity = identity_like(noise)
+    identity = identity_like(filtered.covariance)
     predicted = kalman.push_forward(filtered, transition)
     whiten = whitener(predicted.covariance)
-    if isinstance(slope, float):  # a random walk
-        rest = product(product(noise, whiten.T), whiten)
-        gain, covariance = identity - rest, product(rest, filtered.covariance)
+    if isinstance(slope, float):
+        # A random walk: the gain is I - Q (P + Q)^-1, and the covariance is the gain times Q.
+        times_noise = jnp.multiply if noise.ndim == 1 else product
+        gain = (identity - times_noise(product(whiten.T, whiten), noise)).T
+        covariance = times_noise(gain, noise)
     else:
-        gain = product(product(whiten, product(slope, filtered.covariance)).T, whiten)
+        gain = product(whiten.T, product(whiten, product(slope, filtered.covariance))).T
         rest = identity - product(gain, slope)
-        covariance = product(product(rest, filtered.covariance), rest.T)
-        covariance += product(product(gain, noise), gain.T)
-    return Linearisation(
-        gain, filtered.mean - product(gain, predicted.mean), symmetrised(covariance)
-    )
+        covariance = product(rest, product(filtered.covariance, rest.T))
+        covariance += product(gain, product(noise, gain.T))
+    return Linearisation(gain, filtered.mean - product(gain, predicted.mean), covariance)
 
 
 def _filtered(records: Records) -> Gaussian:

@@ -5,6 +5,7 @@ them needs one compilation and bounded memory. And a pass that lost its precisio
 in a safer form.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,11 +15,12 @@ import jax
 import numpy as np
 
 from accel import beliefs, blocks, propagation
+from accel.arrays import aligned, aligned_zeros
 from accel.forward import forward
 from refimpl.methods import Settings
 from refimpl.model import replay
 from refimpl.model.constants import cancellation_limit
-from refimpl.model.dynamics import Static
+from refimpl.model.dynamics import Forgetting, Static
 from refimpl.model.errors import Status
 from refimpl.model.gaussians import Belief, Gaussian
 from refimpl.model.results import Records, record_shapes
@@ -75,35 +77,43 @@ def _attempts(
         yield belief, replace(settings, blocks=False)
 
 
-def _in_chunks(
-    model: Any, settings: Settings, belief: Belief, rows: Rows
-) -> tuple[Belief, Records]:
+def _in_chunks(model: Any, settings: Settings, belief: Belief, rows: Rows) -> tuple[Belief, Records]:
     shapes = record_shapes(model, settings.names, settings.evidence)
-    width = sum(np.prod(shape, dtype=int) for shape in shapes.values())
-    width += sum(np.prod(part.shape[1:], dtype=int) for part in jax.tree.leaves(rows))
-    least = 1 if "filtered_covariances" in shapes or rows.noise is not None else 1024
-    size = max(least, 2 ** int(np.log2(_CHUNK_NUMBERS / width)) if width < _CHUNK_NUMBERS else 1)
-
-    if len(rows) > size:
-        model = jax.device_put(model)
+    size = _chunk_rows(rows, shapes, len(belief.mean))
     records = {name: np.empty((len(rows), *shapes[name]), rows.y.dtype) for name in shapes}
+    if isinstance(model, GLM) and not isinstance(model.dynamics, Forgetting):
+        # The pass reads only the prior's shape, so its d^2 numbers need not be sent each time.
+        model = replace(model, prior=Gaussian(model.prior.mean, None))
 
-    def collect(start: int, part: Records) -> None:
+    def collect(start: int, end: Belief, part: Records) -> None:
+        end.mean.block_until_ready()
         for name, array in records.items():
             array[start : start + size] = np.asarray(part[name])[: len(rows) - start]
 
-    # Each chunk is collected while the next one runs.
-    running = []
-    for start in range(0, len(rows), size):
-        chunk = rows[start : start + size]
-        belief, part = compiled_forward(
-            model, settings, belief, chunk.padded(np, size), count=len(chunk)
-        )
-        running.append((start, belief, part))
-        if len(running) > 1:
-            first, finished, part = running.pop(0)
-            finished.mean.block_until_ready()
-            collect(first, part)
-    for first, _, part in running:
-        collect(first, part)
+    # Two buffers take turns: one is filled, and its results collected, while the other runs.
+    buffers = [jax.tree.map(lambda x: aligned_zeros((size, *x.shape[1:]), x.dtype), rows) for _ in "ab"]
+    belief, running = aligned(belief), None
+    for turn, start in enumerate(range(0, len(rows), size)):
+        chunk, buffer = rows[start : start + size], buffers[turn % 2]
+        for name, array in vars(buffer).items():
+            if array is not None:
+                array[: len(chunk)] = getattr(chunk, name)
+                # Blocks read a little past the count, where they must find nothing.
+                array[len(chunk) : len(chunk) + blocks.LONGEST] = np.nan if name == "y" else 0
+        belief, part = compiled_forward(model, settings, belief, buffer, count=len(chunk))
+        if running:
+            collect(*running)
+        running = start, belief, part
+    if running:
+        collect(*running)
     return belief, records
+
+
+def _chunk_rows(rows: Rows, shapes: dict[str, tuple], weights: int) -> int:
+    """Enough rows to outweigh the cost of a call, which includes a copy of the belief."""
+    parts = [*shapes.values(), *(part.shape[1:] for part in jax.tree.leaves(rows))]
+    width = sum(map(math.prod, parts))
+    squares = "filtered_covariances" in shapes or rows.noise is not None
+    least = 1 if squares else max(1024, min(4 * weights, 4096))
+    wanted = max(least, _CHUNK_NUMBERS // width)
+    return wanted if squares else wanted // blocks.LONGEST * blocks.LONGEST

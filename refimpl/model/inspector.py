@@ -19,6 +19,8 @@ class Inspector:
 
     def array(self, name: str, value: Any, dtype: Any = None) -> Array:
         """`value` as an array of floats."""
+        if type(value) is np.ndarray and value.dtype == (dtype or self.dtype):
+            return value
         try:
             if np.iscomplexobj(value):
                 raise TypeError("complex numbers")
@@ -31,7 +33,7 @@ class Inspector:
 
     def require(self, good: Array, status: Status, name: str, value: Array, rule: str) -> None:
         """Raise unless `good`, which is shaped like `value` or its leading axes, always holds."""
-        if np.all(good):
+        if np.asarray(good).all():
             return
         index = tuple(int(i) for i in np.argwhere(~np.asarray(good))[0])
         place = f"{name}[{', '.join(map(str, index))}]" if index else name
@@ -43,7 +45,7 @@ class Inspector:
         """`value` as an array with no NaN or inf."""
         value = self.array(name, value)
         good = self.namespace(value).isfinite(value)
-        rule = f"it must be finite in {np.dtype(self.dtype).name}; replace or drop it"
+        rule = "it must be finite in the precision in use; replace or drop it"
         self.require(good, status, name, value, rule)
         return value
 
