@@ -1,12 +1,19 @@
 """The `cmgf` command. Each subcommand imports what it needs when it runs, so --help is quick."""
 
+import io
+import math
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal, get_args
+
+from cmgf.commands.wording import printable
+
+_INSTALL = 'The command line needs the app extra: pip install ".[app]"'
 
 try:
     import typer
 except ModuleNotFoundError:
-    raise SystemExit('cmgf: the command line needs the app extra: pip install ".[app]"') from None
+    raise SystemExit(f"cmgf: typer is missing. {_INSTALL}") from None
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -30,9 +37,179 @@ def demo(
     run(output, rows, seed)
 
 
+def _option(text: str, panel: str | None, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **settings)
+
+
+def _column(text: str, *names: str) -> Any:
+    return _option(
+        text, "Columns (by name, by number from 1, or first or last)", *names, metavar="COLUMN"
+    )
+
+
+def _auto_or_number(text: str | None) -> str | float | None:
+    if text is None or text == "auto":
+        return text
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise typer.BadParameter("give auto, or a number of zero or more")
+
+
+def _separator(text: str | None) -> str | None:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(text), text)
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise typer.BadParameter("give one character, or tab or space")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise typer.BadParameter(f"no text encoding is named {name}") from None
+    return name
+
+
+_FILE = "How the file is written, if it cannot tell"
+File = Annotated[
+    Path, typer.Argument(help="CSV, TSV or Parquet, gzipped or not; - for standard input.")
+]
+Model = Annotated[Path, typer.Argument(help="A saved model or a checkpoint.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with all the weights.")]
+Separator = Annotated[str | None, _option("A character, tab or space.", _FILE, callback=_separator)]
+Header = Annotated[bool | None, _option("Whether the columns have a row of names.", _FILE)]
+Decimal = Annotated[Literal["point", "comma"] | None, _option("1,234.5 or 1.234,5.", _FILE)]
+Dates = Annotated[Literal["dmy", "mdy"] | None, _option("Day first, or month first.", _FILE)]
+Encoding = Annotated[str, _option("Such as cp1252. Default: utf-8.", _FILE, callback=_encoding)]
+Family = Literal["bernoulli", "categorical", "normal", "poisson", "negative_binomial", "binomial"]
+
+
+@app.command()
+def fit(
+    file: File,
+    target: Annotated[str | None, _column("The column to predict.", "--target", "-t")] = None,
+    output: Annotated[Path | None, _option("Save the model here.", None, "--output", "-o")] = None,
+    as_json: AsJson = False,
+    columns: Annotated[list[str] | None, _column("Use only these, as in a,b,c.")] = None,
+    ignore: Annotated[list[str] | None, _column("Leave these out.")] = None,
+    categorical: Annotated[list[str] | None, _column("Each text in these is a level.")] = None,
+    time: Annotated[str | None, _column("Numbers or dates that set the pace of the drift.")] = None,
+    exposure: Annotated[str | None, _column("What each count is out of, such as hours.")] = None,
+    trials: Annotated[
+        str | None, _column("The trials that the target counts successes in.")
+    ] = None,
+    weight: Annotated[str | None, _column("How many rows each row stands for.")] = None,
+    family: Annotated[
+        Family | None,
+        _option(f"{', '.join(get_args(Family))}. Default: by the target.", "Model", metavar="NAME"),
+    ] = None,
+    classes: Annotated[
+        str | None, _option("All the labels, if the file may lack some.", "Model", metavar="A,B,C")
+    ] = None,
+    drift: Annotated[
+        str | None,
+        _option(
+            "auto, or a variance per unit time. Default: 0.", "Model", callback=_auto_or_number
+        ),
+    ] = None,
+    prior_variance: Annotated[
+        str | None, _option("auto (the default), or a number.", "Model", callback=_auto_or_number)
+    ] = None,
+    resume: Annotated[
+        Path | None, _option("Go on from this model or checkpoint.", "Resuming")
+    ] = None,
+    checkpoint: Annotated[Path | None, _option("Keep a checkpoint here.", "Resuming")] = None,
+    checkpoint_every: Annotated[
+        int | None, _option("Default: 100000.", "Resuming", min=1, metavar="ROWS")
+    ] = None,
+    separator: Separator = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Learn a model of one column of a table from the others."""
+    from cmgf.commands import fit, terminal
+    from cmgf.tables.table import Dialect
+
+    options = {
+        "target": target,
+        "columns": columns,
+        "ignore": ignore,
+        "categorical": categorical,
+        "time": time,
+        "exposure": exposure,
+        "trials": trials,
+        "weight": weight,
+        "family": family,
+        "classes": classes and [label.strip() for label in classes.split(",")],
+        "drift": drift,
+        "prior_variance": prior_variance,
+        "checkpoint_every": checkpoint_every,
+    }
+    given = {name: value for name, value in options.items() if value not in (None, [])}
+    dialect = Dialect(separator, header, decimal, dates, encoding)
+    terminal.show(fit.fit(file, dialect, given, output, checkpoint, resume), as_json, top=15)
+
+
+@app.command()
+def predict(
+    model: Model,
+    file: File,
+    output: Annotated[
+        Path | None,
+        _option("A .csv, .tsv, .csv.gz or .parquet file. Default: print.", None, "--output", "-o"),
+    ] = None,
+    level: Annotated[float, typer.Option(help="The intervals' probability.")] = 0.95,
+    keep: Annotated[list[str] | None, _column("Copy these. Default: the id-like ones.")] = None,
+    separator: Separator = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Predict each row of a table, with an interval."""
+    from cmgf.commands.predict import predict
+    from cmgf.tables.table import Dialect
+
+    dialect = Dialect(separator, header, decimal, dates, encoding)
+    predict(model, file, dialect, output, level, keep or [])
+
+
+@app.command()
+def show(model: Model, as_json: AsJson = False) -> None:
+    """Print a model's weights with their intervals, and its loss."""
+    from cmgf import load
+    from cmgf.commands import notes, overview, terminal
+
+    loaded = load(model)
+    terminal.show(overview.overview(loaded, notes.Notes.of(loaded)), as_json, top=None)
+
+
+@app.command()
+def report(
+    model: Model,
+    output: Annotated[
+        Path | None, _option("Default: the model's name with .html.", None, "--output", "-o")
+    ] = None,
+) -> None:
+    """Write one HTML page with a model's weights, their paths, its calibration and its loss."""
+    from cmgf.commands.report import report
+
+    print(report(model, output or model.with_suffix(".html")))
+
+
 def main() -> None:
     """Run the command, reporting bad input and file errors in one line."""
+    for stream in (sys.stdout, sys.stderr):  # a table may hold what the terminal cannot show
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ValueError, OSError) as error:
-        raise SystemExit(f"cmgf: {error}") from None
+        raise SystemExit(f"cmgf: {printable(str(error))}") from None
+    except ModuleNotFoundError as error:
+        raise SystemExit(f"cmgf: {error.name} is missing. {_INSTALL}") from None

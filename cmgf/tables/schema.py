@@ -108,7 +108,9 @@ class Schema:
         """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
         pairs = list(zip(self.columns, values.columns, strict=True))
         features = {column.name: array for column, array in pairs if column.role == "X"}
-        given = {"X": pa.table(features) if features else np.empty((len(values.rows), 0))}
+        given = {
+            "X": pa.table({"": values.rows}).select([]) if not features else pa.table(features)
+        }
         given |= {column.role: _numpy(array) for column, array in pairs if column.role != "X"}
         for column, array in pairs:
             if column.role == "X":

@@ -1,0 +1,5 @@
+"""`python -m cmgf`."""
+
+from cmgf.cli import main
+
+main()

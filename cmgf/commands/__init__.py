@@ -1,0 +1,1 @@
+"""The work behind `cmgf fit`, `predict`, `show` and `report`. `cmgf.cli` holds their options."""

@@ -1,0 +1,67 @@
+"""How far into a table a model has learnt, so that a resumed fit takes each row exactly once."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from cmgf.tables.delimited import Chunk
+from refimpl.model.errors import InputError
+
+# A table is known again by its first rows, since a pipe cannot be rewound after a longer look.
+_OPENING_ROWS = 1000
+
+
+@dataclass
+class Cursor:
+    """A count of rows, with checksums of their values that do not depend on the batches' sizes."""
+
+    rows: int = 0
+    opening: int = 0
+    checksum: int = 0
+    finished: bool = False
+
+    def advance(self, values: Chunk) -> None:
+        """Move past these rows."""
+        numbers = np.column_stack([*map(_numbers, values.columns)]).astype("<f8", copy=False)
+        self.opening = zlib.crc32(numbers[: max(_OPENING_ROWS - self.rows, 0)], self.opening)
+        self.checksum = zlib.crc32(numbers, self.checksum)
+        self.rows += len(numbers)
+        self.finished = False
+
+    def resumed(self, values: Iterator[Chunk]) -> tuple[bool, Iterator[Chunk]]:
+        """Whether these are the rows of the same table, and those of them that are still new."""
+        seen = Cursor()
+        opening: list[Chunk] = []
+        rest = seen._skip(values, min(self.rows, _OPENING_ROWS), opening)
+        if not self.rows or seen.opening != self.opening:
+            return False, chain(opening, rest)
+        rest = seen._skip(rest, self.rows, None)
+        if (seen.rows, seen.checksum) != (self.rows, self.checksum):
+            raise InputError(
+                f"it begins with rows that the model has learnt, but its first {self.rows:,} rows "
+                "have changed since. Give only new rows, or fit again without --resume"
+            )
+        return True, rest
+
+    def _skip(
+        self, values: Iterator[Chunk], rows: int, kept: list[Chunk] | None
+    ) -> Iterator[Chunk]:
+        for chunk in values:
+            count = rows - self.rows
+            self.advance(chunk.part(slice(count)))
+            if kept is not None:
+                kept.append(chunk.part(slice(count)))
+            if len(chunk.rows) > count:
+                return chain([chunk.part(slice(count, None))], values)
+        return values
+
+
+def _numbers(array: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(array.type):
+        codes = [zlib.crc32(level.encode()) for level in array.dictionary.to_pylist()]
+        array = pa.array(codes, pa.float64()).take(array.indices)
+    return (array.fill_null(np.inf) if array.null_count else array).to_numpy()

@@ -1,0 +1,108 @@
+"""How the learning went, in sums and snapshots whose size does not grow with the rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import logit, xlogy
+
+from cmgf.commands.baseline import Baseline
+
+MAX_STAGES = 64
+_FEWEST_ROWS = 16
+
+
+@dataclass
+class History:
+    """The rows fall into stages of `stride` rows. When there are too many, neighbours merge.
+
+    A stage's `sums` are its rows, their weight, their log loss, and then either the baseline's loss
+    or each class's weight. A full stage ends with a snapshot of each weight's mean and sd.
+    `bins` hold the weight, predictions and outcomes of rows with like predictions.
+    """
+
+    stride: int = _FEWEST_ROWS
+    rows: int = 0
+    sums: list[list[float]] = field(default_factory=list)
+    terms: list[str] = field(default_factory=list)
+    snapshots: list[list[list[float]]] = field(default_factory=list)
+    bins: dict[str, list[float]] = field(default_factory=dict)
+    baseline: list[float] = field(default_factory=list)
+    unit: list[float] = field(default_factory=list)
+
+    def expect(self, rows: int) -> None:
+        """Start with stages long enough for this many rows."""
+        while not self.rows and self.stride * MAX_STAGES < rows:
+            self.stride *= 2
+
+    @property
+    def rows_left_in_stage(self) -> int:
+        return self.stride - self.rows % self.stride
+
+    def add_labels(
+        self, outcomes: np.ndarray, predicted: np.ndarray, weights: np.ndarray, loss: float
+    ) -> None:
+        """Record one-hot `outcomes`, and the probabilities that were `predicted` before each."""
+        self._add(weights, loss, weights @ outcomes)
+        if outcomes.shape[1] == 2:
+            outcomes, predicted = outcomes[:, 1:], predicted[:, 1:]
+        places = 4 * logit(predicted.clip(1e-6, 1 - 1e-6))
+        self._bin(places, weights[:, None], predicted, outcomes)
+
+    def add_values(
+        self,
+        family: str,
+        given: dict[str, Any],
+        predicted: np.ndarray,
+        weights: np.ndarray,
+        loss: float,
+    ) -> None:
+        """Record a regressor's rows, the means `predicted` before each, and their total loss."""
+        y = given["y"]
+        baseline = Baseline(*self.baseline)
+        sizes = given.get("trials", given.get("exposure", np.ones(len(y))))
+        self._add(weights, loss, [baseline.learn_then_score(family, y, sizes, weights)])
+        self.baseline = list(vars(baseline).values())
+        self.unit = self.unit or [baseline.mean, baseline.variance**0.5 or 1.0]
+        places = 16 * np.arcsinh((predicted - self.unit[0]) / self.unit[1])
+        self._bin(places.clip(-400, 400), weights, predicted, y)
+
+    def _add(self, weights: np.ndarray, loss: float, rest: Any) -> None:
+        sums = np.array([len(weights), weights.sum(), loss, *rest])
+        if self.rows % self.stride:
+            sums += self.sums.pop()
+        self.sums.append(sums.tolist())
+        self.rows += len(weights)
+
+    def _bin(self, places: Any, weights: Any, predicted: Any, outcomes: Any) -> None:
+        first = int(places.min()) - 1
+        index = (places - first).astype(int).ravel()
+        parts = np.broadcast_arrays(weights, weights * predicted, weights * outcomes)
+        totals = np.column_stack([np.bincount(index, part.ravel()) for part in parts])
+        for i in np.flatnonzero(totals[:, 0]):
+            key = str(first + i)
+            self.bins[key] = (totals[i] + self.bins.get(key, 0.0)).tolist()
+
+    def end_stage(self, weights: list[dict[str, Any]]) -> None:
+        """Keep the weights, to the digits that a chart needs."""
+        named = {label(weight): weight for weight in weights}
+        self.terms = list(dict.fromkeys([*self.terms, *named]))
+        pairs = ([named[t]["mean"], named[t]["sd"]] if t in named else [] for t in self.terms)
+        self.snapshots.append([[float(f"{x:.3g}") for x in pair] for pair in pairs])
+        if len(self.sums) == 2 * (MAX_STAGES // 2 + 1):
+            self.sums = np.add(self.sums[::2], self.sums[1::2]).tolist()
+            self.snapshots = self.snapshots[1::2]
+            self.stride *= 2
+
+    def losses(self, labelled: bool) -> np.ndarray:
+        """Each stage's rows, their weight, and the model's and the base rate's total loss."""
+        sums = np.array(self.sums)
+        if labelled:
+            counts = sums[:, 3:]
+            sums[:, 3] = -xlogy(counts, counts.sum(axis=0) / (counts.sum() or 1)).sum(axis=1)
+        return sums[:, :4]
+
+
+def label(weight: dict[str, Any]) -> str:
+    """A name for one row of an estimator's summary."""
+    return weight["term"] if weight["class"] is None else f"{weight['class']}: {weight['term']}"

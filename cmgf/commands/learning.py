@@ -1,0 +1,103 @@
+"""Takes a model through a table: one pass in order, then more until the order no longer matters."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmgf.commands.notes import Notes
+from cmgf.limits import OrderWarning
+from cmgf.tables.delimited import Chunk
+from cmgf.tables.table import Table
+from refimpl.model.errors import InputError
+
+
+@dataclass
+class Learner:
+    """`progress` is told the number of the pass, and the rows that it has done."""
+
+    model: Any
+    notes: Notes
+    table: Table
+    checkpoint: Path | None
+    progress: Callable[[int, int], None]
+    unlabelled: int = 0
+
+    def values(self) -> Iterator[Chunk]:
+        """The table's rows that have a target."""
+        schema = self.notes.schema
+        positions = schema.positions(self.table)
+        self.unlabelled = 0
+        for cells in self.table.chunks():
+            values = schema.read(cells, positions)
+            self.unlabelled += values.columns[0].null_count
+            values = values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
+            if len(values.rows):
+                yield values
+
+    def stream(self, values: Iterator[Chunk]) -> None:
+        """Predict each row and then learn it.
+
+        Batches end at fixed row counts, so a resumed fit does the very same arithmetic.
+        """
+        history, cursor = self.notes.history, self.notes.cursor
+        every = self.notes.options["checkpoint_every"]
+        for chunk in values:
+            while len(chunk.rows):
+                count = min(history.rows_left_in_stage, every - cursor.rows % every)
+                batch, chunk = chunk.part(slice(count)), chunk.part(slice(count, None))
+                self._learn(batch)
+                cursor.advance(batch)
+                if history.rows % history.stride == 0:
+                    history.end_stage(self.model.summary())
+                if cursor.rows % every == 0:
+                    self.keep()
+                self.progress(1, cursor.rows)
+
+    def _learn(self, batch: Chunk) -> None:
+        schema, history = self.notes.schema, self.notes.history
+        given = schema.arguments(batch)
+        if "times" in given:
+            self._check_times(given["times"], batch.rows)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", OrderWarning)
+            predicted, scores = self.model.score_then_fit(**given, **self._classes)
+        self.notes.looks_sorted |= any(w.category is OrderWarning for w in caught)
+        weights = given.get("sample_weight", np.ones(len(scores)))
+        loss = -weights[weights > 0] @ scores[weights > 0]
+        if schema.classes is None:
+            history.add_values(schema.family, given, predicted, weights, loss)
+        else:
+            history.add_labels(given["y"][:, None] == self.model.classes_, predicted, weights, loss)
+
+    def _check_times(self, times: np.ndarray, rows: np.ndarray) -> None:
+        last = self.notes.last_time
+        backwards = np.diff(times, prepend=times[0] if last is None else last) < 0
+        if backwards.any():
+            raise InputError(
+                f"row {rows[backwards.argmax()]} is earlier than the row that was learnt before "
+                "it. Sort the rows by the --time column"
+            )
+        self.notes.last_time = float(times[-1])
+
+    @property
+    def _classes(self) -> dict[str, Any]:
+        classes = self.notes.schema.classes
+        return {} if classes is None else {"classes": classes}
+
+    def settle(self) -> None:
+        """Fit all the rows again, revisiting them until the posterior stops moving."""
+        self.model.fit_batches(
+            lambda: map(self.notes.schema.arguments, self.values()),
+            progress=lambda number, rows, _: self.progress(1 + number, rows),
+            **self._classes,
+        )
+        self.notes.passes = int(self.model.n_iter_)
+
+    def keep(self) -> None:
+        """Write the checkpoint, if there is one."""
+        if self.checkpoint is not None:
+            self.model.checkpoint(self.checkpoint, notes=self.notes.to_json())

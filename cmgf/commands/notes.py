@@ -1,0 +1,58 @@
+"""What the command line keeps in a model file, beside the estimator."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from cmgf.commands.cursor import Cursor
+from cmgf.commands.history import History
+from cmgf.tables.schema import Column, Schema
+from refimpl.model.errors import InputError
+
+_KEY = "command_line"
+
+
+@dataclass
+class Notes:
+    """`options` are those of `cmgf fit` that a resumed fit takes over."""
+
+    schema: Schema
+    options: dict[str, Any] = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    cursor: Cursor = field(default_factory=Cursor)
+    last_time: float | None = None
+    passes: int = 0
+    looks_sorted: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        """The estimator's `notes` argument."""
+        parts = {"schema": asdict(self.schema), "history": vars(self.history)}
+        return {_KEY: {**vars(self), **parts, "cursor": vars(self.cursor)}}
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """The notes of a loaded model. One that was fitted in Python has only its columns."""
+        if _KEY not in model.notes_:
+            return cls(_schema_of(model))
+        try:
+            saved = model.notes_[_KEY]
+            parts = {
+                "schema": Schema.from_json(saved["schema"]),
+                "history": History(**saved["history"]),
+                "cursor": Cursor(**saved["cursor"]),
+            }
+            return cls(**{**saved, **parts})
+        except (KeyError, TypeError) as error:
+            raise InputError(f"the model's notes are damaged or too new ({error})") from None
+
+
+def _schema_of(model: Any) -> Schema:
+    classes = model.classes_.tolist() if hasattr(model, "classes_") else None
+    family = model.family if classes is None else ("bernoulli", "categorical")[len(classes) > 2]
+    named = hasattr(model, "feature_names_in_")
+    features = [
+        Column(name, "X", "category")
+        if kind == "category"
+        else Column(name, "X", "number", "point")
+        for name, kind in model.column_kinds_.items()
+    ]
+    return Schema(family, features, [column.name for column in features], named, classes)

@@ -1,0 +1,98 @@
+"""A model as plain data, which is what `--json` prints, and as sentences."""
+
+from typing import Any
+
+from cmgf.commands.notes import Notes
+
+_FAMILIES = {
+    "bernoulli": "logistic regression",
+    "categorical": "softmax regression",
+    "normal": "linear regression",
+    "poisson": "Poisson regression",
+    "negative_binomial": "negative binomial regression",
+    "binomial": "binomial regression",
+}
+_GUESSES = {
+    "normal": "The target holds measurements",
+    "poisson": "The target holds counts",
+    "negative_binomial": "The target holds counts that vary more than Poisson's",
+}
+
+
+def overview(model: Any, notes: Notes) -> dict[str, Any]:
+    """The model's settings, losses and weights."""
+    schema, target = notes.schema, notes.schema.column("y")
+    loss = base = None
+    if notes.history.rows:
+        _, weight, *totals = notes.history.losses(schema.classes is not None).sum(axis=0).tolist()
+        loss, base = (total / (weight or 1) for total in totals)
+    return {
+        "target": target and target.name,
+        "family": schema.family,
+        "family_guessed": bool(notes.options) and "family" not in notes.options,
+        "classes": schema.classes,
+        "rows": int(model.n_rows_),
+        "columns": {c.name: c.kind for c in schema.columns if c.role == "X"},
+        "left_out": schema.left_out,
+        "drift": float(model.drift_),
+        "static": model.drift == 0,
+        "passes": notes.passes,
+        "looks_sorted": notes.looks_sorted,
+        "log_loss": loss,
+        "base_log_loss": base,
+        "log_evidence": float(model.log_evidence_),
+        "weights": [dict(weight) for weight in model.summary()],
+    }
+
+
+def headline(view: dict[str, Any]) -> str:
+    """What kind of model it is, and of what."""
+    subject = view["target"] or "the target"
+    if view["family"] == "bernoulli":
+        subject += f" = {view['classes'][1]} (against {view['classes'][0]})"
+    elif view["classes"]:
+        subject += f" ({len(view['classes'])} classes)"
+    kind = _FAMILIES[view["family"]]
+    return f"{kind[0].upper()}{kind[1:]} of {subject} on {view['rows']:,} rows"
+
+
+def facts(view: dict[str, Any]) -> list[str]:
+    """The choices that were made for the user, and how the model was fitted."""
+    lines = []
+    if view["family_guessed"] and view["family"] in _GUESSES:
+        lines.append(f"{_GUESSES[view['family']]}. If not, pass --family (categorical for labels).")
+    for reason in dict.fromkeys(view["left_out"].values()):
+        names = [name for name, why in view["left_out"].items() if why == reason]
+        lines.append(f"Left out as {reason}: {', '.join(names)}.")
+    if dates := [name for name, kind in view["columns"].items() if kind == "date"]:
+        lines.append(f"Dates count in days: {', '.join(dates)}.")
+    if not view["static"]:
+        lines.append(f"The weights drift, with a variance of {view['drift']:.3g} per unit of time.")
+    elif view["passes"]:
+        lines.append(
+            "The rows were revisited until the fit settled, so their order does not matter."
+        )
+    return lines
+
+
+def caution(view: dict[str, Any]) -> str | None:
+    """What sorted rows did to the result."""
+    if not view["looks_sorted"]:
+        return None
+    if view["passes"]:
+        return "The rows look sorted by the target, which flatters this loss but not the weights."
+    return (
+        "The rows look sorted by the target and were learnt in one pass, so their order has biased "
+        "the weights. Shuffle the rows, or fit them all from one file without --drift."
+    )
+
+
+def ranked(weights: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The columns' weights, those that are most surely not zero first."""
+    effects = (weight for weight in weights if weight["column"] is not None)
+    return sorted(effects, key=lambda weight: -abs(weight["mean"]) / (weight["sd"] or 1))
+
+
+def reach(weights: list[dict[str, Any]]) -> float:
+    """How far from zero the intervals go, per standard deviation or level."""
+    return max((w["scale"] * max(-w["low"], w["high"]) for w in weights), default=0.0)

@@ -1,0 +1,109 @@
+"""`cmgf predict`: a row of predictions, with their intervals, for each row of a table."""
+
+import gzip
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+import cmgf
+from cmgf.commands import terminal
+from cmgf.commands.files import check_output, reading
+from cmgf.commands.notes import Notes
+from cmgf.files import replacing
+from cmgf.tables.choosing import ID_LIKE, adapt
+from cmgf.tables.schema import Schema
+from cmgf.tables.table import Dialect, Table
+from refimpl.model.errors import InputError
+
+_FORMULA = r"^[=+\-@\t\r\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
+_NUMBER = r"^[-+]?\d*[.,]?\d+([eE][-+]?\d+)?$"
+
+
+def predict(
+    source: Path, path: Path, dialect: Dialect, output: Path | None, level: float, keep: list[str]
+) -> None:
+    """Write the predictions of the model at `source`, after the columns to `keep`."""
+    check_output(output, source, path)
+    if not 0 < level < 1:
+        raise InputError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
+    model = cmgf.load(source)
+    schema = Notes.of(model).schema
+    with reading(path), terminal.progress() as bar:
+        table = Table(path, dialect, schema.names)
+        positions = schema.positions(table)
+        ids = [name for name, why in schema.left_out.items() if why == ID_LIKE]
+        kept = table.positions(keep) or [positions[name] for name in ids if name in positions]
+        schema, survey = adapt(schema.for_predicting(), table, positions)
+
+        def results() -> Iterator[pa.Table]:
+            done = 0
+            for cells in table.chunks():
+                given = schema.arguments(schema.read(cells, positions))
+                made = {"row": cells.rows} | _predictions(model, schema, given, level)
+                copied = {_unused(table.names[j], made): cells.columns[j] for j in kept}
+                yield pa.table({"row": cells.rows} | copied | made)
+                done += len(cells.rows)
+                if output is not None:
+                    bar(1, done, survey.rows if table.rereadable else None)
+
+        _write(results(), output)
+    for remark in table.remarks:
+        print(remark, file=sys.stderr)
+
+
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    return f"input_{name}" if name in taken else name
+
+
+def _predictions(model: Any, schema: Schema, given: dict[str, Any], level: float) -> dict[str, Any]:
+    low, high = model.predict_interval(level=level, **given)
+    if schema.classes is None:
+        return {"prediction": model.predict(**given), "low": low, "high": high}
+    probabilities, classes = model.predict_proba(**given), model.classes_.tolist()
+    columns = {"prediction": pa.array(classes).take(probabilities.argmax(axis=1))}
+    for k in range(len(classes) == 2, len(classes)):
+        for prefix, values in (("p", probabilities), ("low", low), ("high", high)):
+            columns[f"{prefix}_{classes[k]}"] = values[:, k]
+    return columns
+
+
+def _write(tables: Iterator[pa.Table], output: Path | None) -> None:
+    suffix = output.suffix.lower() if output else ""
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        if suffix == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file))
+        if suffix != ".parquet":
+            tables = map(_inert, tables)
+        first = next(tables)
+        if suffix == ".parquet":
+            from pyarrow.parquet import ParquetWriter
+
+            writer = ParquetWriter(file, first.schema)
+        else:
+            options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+            writer = pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
+        with writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+
+
+def _inert(table: pa.Table) -> pa.Table:
+    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
+
+    def quoted(cells: Any) -> Any:
+        if cells.type != pa.string():
+            return cells
+        runs = pc.match_substring_regex(cells, _FORMULA)
+        runs = pc.and_not(runs, pc.match_substring_regex(cells, _NUMBER))
+        return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+
+    names = quoted(pa.array(table.column_names)).to_pylist()
+    return pa.table([*map(quoted, table.columns)], names)

@@ -1,0 +1,97 @@
+"""What the commands print. Text from a table is never markup, and never an escape sequence."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from cmgf.commands import overview
+from cmgf.commands.history import label
+from cmgf.commands.wording import printable
+
+_BAR_CELLS = 21
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int, int | None], None]]:
+    """A bar on a terminal's standard error, to be told the pass, the rows done and their total."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("Looking over the columns", total=None)
+
+        def update(number: int, rows: int, total: int | None) -> None:
+            description = f"Pass {number}: {rows:,} rows"
+            # A task that reaches its total stops its clock, and another pass may follow.
+            bar.update(task, description=description, completed=rows, total=total and total + 1)
+
+        yield update
+
+
+def show(view: dict[str, Any], as_json: bool, top: int | None) -> None:
+    """Print a model's overview, with its `top` weights or all of them."""
+    if as_json:
+        print(json.dumps(view, indent=2))
+        return
+    console = Console(highlight=False)
+    console.print(_plain(overview.headline(view), "bold"))
+    for line in (*view.get("remarks", ()), *overview.facts(view)):
+        console.print(_plain(line))
+    console.print(_weights(view["weights"], top, console.width))
+    if view["log_loss"] is not None:
+        console.print(
+            f"Log loss, predicting each row before learning it: [bold]{view['log_loss']:.4f}[/] "
+            f"(base rate: {view['base_log_loss']:.4f})"
+        )
+    if caution := overview.caution(view):
+        (console if view["passes"] else Console(stderr=True)).print(_plain(caution, "yellow"))
+
+
+def _weights(weights: list[dict[str, Any]], top: int | None, width: int) -> Table:
+    intercepts = [weight for weight in weights if weight["column"] is None]
+    effects = [weight for weight in weights if weight["column"] is not None]
+    caption = None
+    if top is not None and len(weights) > top:
+        effects, intercepts = overview.ranked(weights)[:top], intercepts * (len(intercepts) == 1)
+        caption = f"The {len(effects)} clearest of {len(weights):,} weights. `cmgf show` lists all."
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", pad_edge=False)
+    table.add_column("term", overflow="fold")
+    for heading in ("weight", "95% low", "high"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    if bars := width >= 80:
+        table.add_column("per sd, or per level", no_wrap=True)
+    reach = overview.reach(effects)
+    for weight in intercepts + effects:
+        cells = [_plain(label(weight)), *(f"{weight[key]:.4g}" for key in ("mean", "low", "high"))]
+        if bars and reach and weight["column"] is not None:
+            cells.append(_interval(weight, reach))
+        table.add_row(*cells)
+    return table
+
+
+def _interval(weight: dict[str, Any], reach: float) -> Text:
+    half = _BAR_CELLS // 2
+    low, mean, high = (
+        half + round(half * weight[key] * weight["scale"] / reach)
+        for key in ("low", "mean", "high")
+    )
+    cells = ["-" if low <= i <= high else " " for i in range(_BAR_CELLS)]
+    cells[half], cells[mean] = "|", "o"
+    sure = weight["low"] > 0 or weight["high"] < 0
+    return Text("".join(cells), ("cyan" if mean > half else "magenta") if sure else "dim")
