@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(_HOMES[name]), name)
     except ModuleNotFoundError as error:
-        if str(error.name).partition(".")[0] not in ("sklearn", "narwhals"):
+        if str(error.name).partition(".")[0] not in ("sklearn", "narwhals", "threadpoolctl"):
             raise
         raise ImportError(f'cmgf.{name} needs the app extra: pip install ".[app]"') from error
 

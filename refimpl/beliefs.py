@@ -58,8 +58,8 @@ def absorb(belief: Belief, projection: Projection, site: Site) -> Belief:
         gamma = beta / (1 + spread**-0.5)
         root = belief.root - np.outer(gamma * cross, design @ belief.root)
         return SquareRootGaussian(belief.mean + alpha * cross, root)
-    column = (beta**0.5 * cross)[:, None]  # so that the product is symmetric to the last bit
-    return Gaussian(belief.mean + alpha * cross, belief.covariance - column * column.T)
+    line = beta**0.5 * cross  # so that its outer product is symmetric to the last bit
+    return Gaussian(belief.mean + alpha * cross, belief.covariance - line[:, None].dot(line[None]))
 
 
 def _absorb_jointly(belief: Belief, projection: Projection, site: Site) -> Belief:

@@ -5,7 +5,7 @@ the site that gives N(mean, variance) the tilted distribution's mean and varianc
 hold many rows; quadrature nodes run along a new leading axis.
 """
 
-import math
+from math import erfc, exp, log, pi, sqrt
 
 import numpy as np
 from scipy.special import erfcx, logsumexp, softmax
@@ -21,7 +21,7 @@ _LOGIT_TERMS = [
     (float(weight), float(scale) ** -2)
     for weight, scale in zip(*quadrature.PROBIT_MIXTURES["logit"], strict=True)
 ]
-_ROOT_HALF, _ROOT_TWO_OVER_PI = math.sqrt(0.5), math.sqrt(2 / math.pi)
+_MINUS_ROOT_HALF, _ROOT_TWO_OVER_PI = -sqrt(0.5), sqrt(2 / pi)
 
 
 def match_moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple[Site, Array]:
@@ -90,21 +90,31 @@ def match_one_label(y: float, mean: float, variance: float) -> tuple[Site, float
     signed = sign * mean
     reflect = signed < -variance / 2
     centre = -signed - variance if reflect else signed
-    if not centre > -20 * math.sqrt(1 + variance):  # the terms would underflow
+    if not centre > -20 * sqrt(1 + variance):  # the terms would underflow
         return _probit_mixture("logit", y, np.float64(mean), np.float64(variance))
     total = first = second = 0.0
     for weight, inverse_square in _LOGIT_TERMS:
-        slope = (inverse_square + variance) ** -0.5
+        slope = 1.0 / sqrt(inverse_square + variance)
         z = slope * centre
-        density = weight * slope * math.exp(-0.5 * z * z)
-        total += weight * math.erfc(-_ROOT_HALF * z)
+        density = weight * slope * exp(-0.5 * z * z)
+        total += weight * erfc(_MINUS_ROOT_HALF * z)
         first += density
         second += density * slope * z
     alpha = _ROOT_TWO_OVER_PI * first / total
     beta = max(alpha**2 + _ROOT_TWO_OVER_PI * second / total, 0.0)
-    log_z = math.log(total / 2) + (signed + variance / 2 if reflect else 0.0)
+    log_z = log(total / 2) + (signed + variance / 2 if reflect else 0.0)
     shrink = max(1 - beta * variance, 1 / (1 + variance / 4))
     return _from_derivatives(sign * (1 - alpha if reflect else alpha), beta, shrink, mean), log_z
+
+
+def probability_of_one(mean: float, variance: float) -> float:
+    """Z alone, for `match_one_label` with y = 1."""
+    mean, variance, total = float(mean), float(variance), 0.0
+    reflect = mean < -variance / 2
+    scaled = _MINUS_ROOT_HALF * (-mean - variance if reflect else mean)
+    for weight, inverse_square in _LOGIT_TERMS:
+        total += weight * erfc(scaled / sqrt(inverse_square + variance))
+    return total / 2 * exp(mean + variance / 2) if reflect else min(total / 2, 1.0)
 
 
 def _quadratic(

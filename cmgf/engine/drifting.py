@@ -14,7 +14,7 @@ from cmgf.engine.batches import joined
 from cmgf.engine.learner import Learner
 from cmgf.engine.noise import WINDOW, Recent
 from cmgf.engine.priors import Factor, Prior, exchanged
-from cmgf.features.scaling import Scaling, first_true
+from cmgf.features.scaling import EMPTY, Scaling, first_true
 from cmgf.features.vocabulary import Vocabulary
 from refimpl.model.arrays import Array
 from refimpl.model.rates import RATES, running_scores
@@ -28,7 +28,7 @@ WARM_UP = 256
 class DriftingLearner(Learner):
     """`woke` is the row count at which each term began to drift: when it first had an effect."""
 
-    woke: Array = field(default_factory=lambda: np.zeros(0))
+    woke: Array = field(default_factory=EMPTY)
     history: Rows | None = None
     clock: float | None = None  # the last row's time, if the rows have times
     elapsed: float = 0.0

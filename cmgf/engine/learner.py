@@ -1,8 +1,7 @@
-"""A model's whole state, and the loop that takes it through a stream.
+"""A model's whole state, and the steps that change it.
 
-Rows here hold coded cells in `inputs`. Everything but the filter's own step happens at row counts
-that depend on the rows alone, so no result depends on how they were cut into batches. Arrays are
-replaced and never written to, so a shallow copy of a learner is a safe place to try a batch.
+Rows here hold coded cells in `inputs`. Arrays are replaced and never written to, so a shallow copy
+of a learner is a safe place to try a batch.
 """
 
 from abc import ABC, abstractmethod
@@ -73,6 +72,11 @@ class Learner(ABC):
         return [None]
 
     @property
+    def size(self) -> int:
+        """The number of weights."""
+        return len(self.beliefs[0].mean)
+
+    @property
     def units(self) -> Scaling:
         """The scaling of the weights. A fixed prior is stated in the user's units, and stays so."""
         return self.scaling if self.options.automatic else Scaling.identity(self.vocabulary)
@@ -92,39 +96,12 @@ class Learner(ABC):
             new, blocks = self.prior.of(self.groups(1)[known:]), self.options.blocks
             self.beliefs = tuple(weights.extended(each, blocks, new) for each in self.beliefs)
 
-    def learn(self, rows: Rows, predicting: bool) -> tuple[list[Array], list[Array]]:
-        """Absorb the rows. Returns each one's E[y], if `predicting`, and its log probability."""
-        size, start = backends.chunk_rows(len(self.vocabulary.terms), self.options.blocks), 0
-        total, predictions, log_probabilities = self.count + len(rows), [], []
-        while start < len(rows):
-            segment = rows[start : start + min(size, self.next_tuning() - self.count)]
-            familiar = self.first_novelty(segment)
-            segment = segment[: max(familiar, 1)]
-            ends, inputs, records = self.run(self.beliefs, segment, total)
-            foreseen, noises = records, self.noises
-            if self.lacks_unit:
-                # With no unit for y there is no density, so the evidence is given these rows.
-                foreseen = records | {"log_predictives": 0 * records["log_predictives"]}
-            if not familiar:
-                # The row is predicted as things stood, and learnt in the units that it reveals.
-                self.wake(segment)
-                ends, inputs, records = self.run(self.beliefs, segment, total)
-            self.beliefs = ends
-            shares, log_probability = self.absorbed(segment, inputs, records, foreseen)
-            log_probabilities.append(log_probability)
-            if predicting:
-                predictor = foreseen["predictor_means"], foreseen["predictor_variances"]
-                mixture = Mixture(self.options, noises, shares, *predictor, segment.trials)
-                predictions.append(mixture.mean(self._compiled(segment, total)))
-            start += len(segment)
-        return predictions, log_probabilities
-
     def run(
         self, starts: tuple[Belief, ...], rows: Rows, total: int
     ) -> tuple[tuple[Belief, ...], Array, Records]:
         """Each member's belief after the rows, their inputs, and records: (members, rows, ...)."""
         rows = replace(rows, inputs=self.units.design(self.vocabulary, rows.inputs))
-        how = self._compiled(rows, total), not self.vocabulary.plain
+        how = self.compiles(rows, total), not self.vocabulary.plain
         ends, records = zip(
             *(
                 backends.advance(self.options.likelihood(noise), start, rows, drift, *how)
@@ -134,9 +111,9 @@ class Learner(ABC):
         )
         return ends, rows.inputs, {k: np.array([each[k] for each in records]) for k in records[0]}
 
-    def _compiled(self, rows: Rows, total: int) -> bool:
-        size, weighted = len(self.beliefs[0].mean), rows.weights is not None
-        cost = backends.row_cost(self.options.likelihood(), size, weighted)
+    def compiles(self, rows: Rows, total: int) -> bool:
+        """Whether accel is to take these rows, in a stream that will reach `total`."""
+        cost = backends.row_cost(self.options.likelihood(), self.size, rows.weights is not None)
         return backends.worth_compiling(cost * total * len(self.beliefs), cost * len(rows))
 
     def absorbed(

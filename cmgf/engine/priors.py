@@ -19,9 +19,9 @@ from refimpl.model.gaussians import Belief, Whitened
 # The weights in each group share a variance.
 INTERCEPTS, NUMBERS, INDICATORS = range(3)
 # Where those variances start, and how many weights' worth of evidence that start counts for.
-_START = {"classes": (4.0, 0.25, 0.5), "binomial": (4.0, 0.25, 0.5)}
+_START = {"classes": (2.0, 0.15, 0.15), "binomial": (2.0, 0.15, 0.15)}
 _OTHER_START = (1.0, 0.1, 0.1)
-_PSEUDO_WEIGHTS = 2.0
+_PSEUDO_WEIGHTS = 3.0
 # The least noise variance, as a share of the variance of y.
 _NOISE_FLOOR = 1e-12
 

@@ -17,7 +17,7 @@ from cmgf.engine.static import StaticLearner
 from refimpl import ConvergenceError, InputError, SquareRootGaussian, beliefs, sites
 from refimpl.design import Design
 from refimpl.model.arrays import NUMPY, Array
-from refimpl.model.constants import next_damping
+from refimpl.model.gaussians import Whitened
 from refimpl.model.replay import Memory
 from refimpl.model.rows import Likelihood, Rows, Site
 
@@ -27,6 +27,8 @@ Progress = Callable[[int, int, float], None]
 
 TOLERANCE = 1e-4  # in posterior standard deviations
 MAX_PASSES = 500
+# Nearly separable rows would raise the prior's variance for hundreds of passes, to little effect.
+_TUNING_PASSES = 30
 _SITE_BYTES_IN_MEMORY = 2**23
 
 
@@ -34,36 +36,53 @@ def settle(
     learner: StaticLearner, source: Source, count: int, progress: Progress, tolerance: float
 ) -> int:
     """Fit the `count` rows of `source`, starting from the learner's belief. Returns the passes."""
-    belief, change, damping = beliefs.square_root(learner.beliefs[0]), np.inf, 1.0
+    belief, pace = beliefs.square_root(learner.beliefs[0]), _Pace()
     with SpooledTemporaryFile(_SITE_BYTES_IN_MEMORY) as store:
         for number in range(1, MAX_PASSES + 1):
-            sweep = _Pass(learner, belief, damping, store, first=number == 1)
+            sweep = _Pass(learner, belief, pace.damping, store, first=number == 1)
             for rows in _chunks(learner, source):
                 sweep.revise(rows)
-                progress(number, sweep.count, change)
+                progress(number, sweep.count, pace.distance)
             if sweep.count != count:
                 raise InputError(
                     f"the batches held {count:,} rows at first and {sweep.count:,} when read "
                     "again: they must be the same every time"
                 )
-            exchange = learner.exchange(sweep.factor, 2)
+            tuning = number <= _TUNING_PASSES
+            exchange = learner.exchange(sweep.factor, 2 * tuning)
             learner.adopt(exchange)
-            u, root = exchange.change
-            moved = max(np.linalg.norm(u), abs(np.log(root.diagonal())).max()) / damping
-            if learner.options.family == "negative_binomial":
+            if learner.options.family == "negative_binomial" and tuning:
                 learner.noises = np.array([noise.improved(exchange.noise, sweep.scores, 1.0)])
-                moved = max(moved, abs(np.log(learner.noises[0] / exchange.noise)))
-            if moved <= tolerance and number > 1:
+            pace.follow(exchange.change, np.log(learner.noises[0] / sweep.noise))
+            if pace.distance <= tolerance and number > 1:
                 learner.memory, learner.log_evidence = sweep.memory, sweep.log_evidence(exchange)
                 return number
-            damping = float(next_damping(NUMPY, damping, moved, _SLACK * change))
-            belief, change = exchange.belief, moved
+            belief = exchange.belief
     raise ConvergenceError(
         f"the fit had not settled after {MAX_PASSES} passes; use a smaller prior_variance"
     )
 
 
-_SLACK = 1.0
+class _Pace:
+    """How far the last pass would have moved undamped, and the damping for the next.
+
+    The damping is the secant's: it falls when the passes swing to and fro, but not when they
+    lengthen in one direction, as they do while the weights of separable rows grow.
+    """
+
+    def __init__(self) -> None:
+        self.distance, self.damping = np.inf, 1.0
+        self.last: tuple[Array, float] | None = None
+
+    def follow(self, change: Whitened, log_noise: float) -> None:
+        logs = np.log(change.root.diagonal())
+        shear = np.triu(change.root / change.root.diagonal(), 1).ravel()
+        step = np.concatenate([change.mean, logs, shear]) / self.damping
+        self.distance = float(max(np.linalg.norm(change.mean), *abs(logs)) / self.damping)
+        self.distance = max(self.distance, abs(log_noise))
+        last, self.last = self.last, (step, self.damping)
+        if last and (turn := last[0] - step) @ last[0] > 0:
+            self.damping = float(np.clip(last[1] * (turn @ last[0]) / (turn @ turn), 0.1, 1))
 
 
 def _chunks(learner: StaticLearner, source: Source) -> Iterator[Rows]:
@@ -86,7 +105,8 @@ class _Pass:
         first: bool,
     ) -> None:
         self.learner, self.damping, self.store, self.first = learner, damping, store, first
-        self.family, size = learner.options.likelihood(learner.noises[0]), len(belief.mean)
+        self.noise, size = learner.noises[0], len(belief.mean)
+        self.family = learner.options.likelihood(self.noise)
         self.factor = Factor(belief, np.zeros((size, size)), np.zeros(size), 0.0)
         self.count, self.row_evidence, self.scores = 0, 0.0, np.zeros(3)
         self.memory: Memory | None = None
@@ -123,8 +143,7 @@ class _Pass:
         self.count += len(rows)
         self.row_evidence += copies @ sites.evidence(old, means, variances, cavity[0], log_z)
         if self.learner.options.family == "negative_binomial":
-            at = self.learner.options, self.learner.noises[0]
-            self.scores += noise.scores(*at, copy, *cavity) @ copies
+            self.scores += noise.scores(self.learner.options, self.noise, copy, *cavity) @ copies
         if capacity := self.learner.capacity:
             memory = Memory.scored(rows, whole, cavity[1]).best(capacity)
             self.memory = self.memory.joined(memory).best(capacity) if self.memory else memory

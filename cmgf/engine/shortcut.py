@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from cmgf.engine import threads
 from cmgf.engine.batches import checked_batch
 from cmgf.engine.learner import Learner
-from cmgf.features.vocabulary import INTERCEPT, Term
+from cmgf.features.vocabulary import INTERCEPT
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import Bernoulli, Linearisation, Predictive, beliefs, sites, tilted
 from refimpl.model.arrays import NUMPY, Array
@@ -34,7 +35,8 @@ class Shortcut:
     def suits(learner: Learner) -> bool:
         single = len(learner.beliefs) == 1 and learner.options.blocks == 1
         timed = getattr(learner, "clock", None) is not None
-        return single and learner.count > 0 and not timed and not learner.lacks_unit
+        begun = learner.count > 0 and learner.vocabulary.width > 0 and not learner.lacks_unit
+        return single and begun and not timed
 
     def __init__(self, learner: Learner) -> None:
         vocabulary, self.learner = learner.vocabulary, learner
@@ -46,6 +48,10 @@ class Shortcut:
         self.centre, self.inverse = learner.units.centre, learner.units.inverse
         self.still = np.flatnonzero(learner.scaling.scale == 0)
         self.blank = np.array([1.0 * (term == INTERCEPT) for term in vocabulary.terms])
+        self.levels: dict[int, dict[str, int]] = {}
+        for t, term in enumerate(vocabulary.terms):
+            if term.kind == "level":
+                self.levels.setdefault(term.column, {})[term.level] = t
         self.room = min(learner.next_tuning() - learner.count, _MOST_PENDING)
         self.pending: list[tuple] = []
         # The event last seen, since one that is predicted is usually learnt next.
@@ -57,7 +63,7 @@ class Shortcut:
             return None
         _, mean, variance, _ = step[1]
         if self.binary:
-            return min(math.exp(tilted.match_one_label(1.0, mean, variance)[1]), 1.0)
+            return tilted.probability_of_one(mean, variance)
         return Predictive(self.family, np.array([mean]), np.array([variance])).mean()[0]
 
     def learn(self, x: Any, y: float) -> bool:
@@ -89,16 +95,19 @@ class Shortcut:
             rows = replace(rows, gaps=np.ones(len(rows)))
         records = {name: np.array([x]) for name, x in zip(_RECORDS, columns, strict=True)}
         learner.beliefs = (self.belief,)
-        learner.absorbed(rows, learner.units.design(self.vocabulary, cells), records, records)
+        with threads.suited(learner.size):
+            learner.absorbed(rows, learner.units.design(self.vocabulary, cells), records, records)
         return learner
 
     def _projected(self, x: Any) -> Any:
         """The belief at the event, and its view of the event's predictor."""
         cells = self._cells(x)
-        if cells is None or not len(cells):
+        if cells is None:
             return None
         if (key := cells.tobytes()) == self.key:
             return self.step
+        if not math.sqrt(cells.dot(cells)) <= MAX_MAGNITUDE:
+            return None
         inputs, belief = self._inputs(cells), self.belief
         if inputs is None:
             return None
@@ -115,19 +124,17 @@ class Shortcut:
             if not vocabulary.names or len(x) != vocabulary.width:
                 return None
             try:
-                x = [x[name] for name in vocabulary.names]
+                x = list(map(x.__getitem__, vocabulary.names))
             except KeyError:
                 return None
-            for j in vocabulary.category_columns:
-                x[j] = vocabulary.index.get(Term(j, "level", x[j])) if type(x[j]) is str else ""
-            x = np.array([math.nan if cell is None else cell for cell in x])
+            for j, terms in self.levels.items():
+                x[j] = terms.get(x[j]) if type(x[j]) is str else None
         elif type(x) not in (np.ndarray, list, tuple) or not vocabulary.plain:
             return None
         x = np.asarray(x)
         if x.shape != (vocabulary.width,) or x.dtype.kind not in "fiub":
             return None
-        x = x.astype(float, copy=False)
-        return x if math.sqrt(x.dot(x)) <= MAX_MAGNITUDE else None
+        return x.astype(float, copy=False)
 
     def _inputs(self, cells: Array) -> Array:
         """`Scaling.design` for one row with no missing cell, unless a column first varies in it."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cmgf.engine import backends, batches
+from cmgf.engine import backends, batches, stream, threads
 from cmgf.engine.drifting import DriftingLearner
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.rereading import Progress
@@ -61,11 +61,11 @@ class OnlineEstimator(Fitted):
         self, X: Any, y: Any, classes: Any = None, **options: Any
     ) -> tuple[Array, Array]:
         """`predict_then_fit`, with the log probability that each prediction gave to its y."""
-        predictions, log_probabilities = self._learn(read_table(X), y, classes, options, True)
+        outcomes = self._learn(read_table(X), y, classes, options, True)
         blocks = self._learner.options.blocks
         none = np.zeros((0, blocks) if blocks > 1 else 0)
-        shaped = self._shaped(np.concatenate([none, *predictions]))
-        return shaped, np.concatenate([np.zeros(0), *log_probabilities])
+        shaped = self._shaped(np.concatenate([none, *(each.predictions for each in outcomes)]))
+        return shaped, np.concatenate([np.zeros(0), *(each.log_probabilities for each in outcomes)])
 
     def _shaped(self, means: Array) -> Array:
         """E[y] as users see it."""
@@ -77,11 +77,11 @@ class OnlineEstimator(Fitted):
 
     def _learn(
         self, table: Table, y: Any, classes: Any, options: dict[str, Any], predicting: bool
-    ) -> tuple[list[Array], list[Array]]:
+    ) -> list[stream.Outcome]:
         intake = self._intake(self.__sklearn_is_fitted__())
         rows = intake.rows(table, y, classes, options)
         learner, was_sorted = intake.learner, intake.learner.target.looks_sorted
-        results = learner.learn(rows, predicting)
+        results = stream.learn(learner, rows, predicting)
         self._warn_of_order(learner, was_sorted)
         self._adopt(learner, intake.labels)
         return results
@@ -111,7 +111,7 @@ class OnlineEstimator(Fitted):
         survey, passes = None, 1
         for rows in read() if intake.drifts else weighty():
             if intake.drifts:
-                intake.learner.learn(rows, False)
+                stream.learn(intake.learner, rows, False)
             else:
                 survey = survey or Survey(intake.learner)
                 survey.see(rows)
@@ -122,7 +122,8 @@ class OnlineEstimator(Fitted):
                 "partial_fit accepts an empty batch"
             )
         if survey:
-            passes = survey.fit(weighty, report)
+            with threads.suited(intake.learner.size):
+                passes = survey.fit(weighty, report)
         self._adopt(intake.learner, intake.labels)
         self.n_iter_ = passes
         return self

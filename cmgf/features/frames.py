@@ -88,16 +88,32 @@ def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
         return cells, None
     if dtype not in (nw.String, nw.Categorical, nw.Enum, nw.Object):
         raise InputError(f"column {column.name!r} is {dtype}: it must hold numbers, text or dates")
-    values = column.to_numpy().tolist()
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    if dtype == nw.Object and not any(isinstance(value, str) for value in codes):
+    values, codes = _factorised(column)
+    if dtype == nw.Object and not any(isinstance(value, str) for value in values):
         try:
-            cells[present] = values
+            cells[present] = np.array(values, float)[codes]
         except (TypeError, ValueError):
             raise InputError(f"column {column.name!r} must hold numbers or text") from None
         return cells, None
-    cells[present] = np.fromiter(map(codes.__getitem__, values), float, len(values))
-    return cells, [level_name(value) for value in codes]
+    cells[present] = codes
+    return cells, [level_name(value) for value in values]
+
+
+def _factorised(column: nw.Series) -> tuple[list[Any], Array]:
+    """The different values of a column with no missing cell, and each cell's index among them."""
+    if column.implementation.is_pandas_like():
+        codes, values = column.to_native().factorize()
+        return values.tolist(), codes
+    if column.implementation.is_pyarrow() and column.dtype == nw.Categorical:
+        coded = column.to_native().combine_chunks()
+        used = coded.indices.unique()
+        positions = np.zeros(len(coded.dictionary), int)
+        positions[used.to_numpy()] = np.arange(len(used))
+        return coded.dictionary.take(used).to_pylist(), positions[coded.indices.to_numpy()]
+    column = column.cast(nw.String)
+    values = column.unique(maintain_order=True).to_list()
+    codes = column.replace_strict(values, list(range(len(values))), return_dtype=nw.Int64)
+    return values, codes.to_numpy()
 
 
 def _checked(table: Table, missing: bool) -> Table:

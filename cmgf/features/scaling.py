@@ -1,6 +1,7 @@
 """Each number column's running centre and scale, and the design matrix that they define."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,9 +9,7 @@ import numpy as np
 from cmgf.features.vocabulary import INTERCEPT, UNSEEN, Vocabulary
 from refimpl.model.arrays import Array
 
-
-def _none() -> Array:
-    return field(default_factory=lambda: np.zeros(0))
+EMPTY = partial(np.zeros, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +19,11 @@ class Moments:
     `low` and `high` are a column's only values, or NaN once it has shown a third.
     """
 
-    total: Array = _none()
-    mean: Array = _none()
-    squares: Array = _none()
-    low: Array = _none()
-    high: Array = _none()
+    total: Array = field(default_factory=EMPTY)
+    mean: Array = field(default_factory=EMPTY)
+    squares: Array = field(default_factory=EMPTY)
+    low: Array = field(default_factory=EMPTY)
+    high: Array = field(default_factory=EMPTY)
 
     @property
     def variance(self) -> Array:
@@ -63,9 +62,9 @@ class Scaling:
     a shift, every centre is 0.
     """
 
-    centre: Array = _none()
-    scale: Array = _none()
-    graded: Array = _none()  # 1 if the scale was set from more than two values
+    centre: Array = field(default_factory=EMPTY)
+    scale: Array = field(default_factory=EMPTY)
+    graded: Array = field(default_factory=EMPTY)  # 1 if the scale was set from more than two values
     moments: Moments = field(default_factory=Moments)
 
     @classmethod
@@ -80,10 +79,10 @@ class Scaling:
 
     def extended(self, vocabulary: Vocabulary, cells: Array) -> Self:
         """The scaling with the vocabulary's new number terms, each centred on its first value."""
-        new = cells[:, vocabulary.number_columns[len(self.centre) :]]
-        if not new.size:
-            return self
-        first = new[np.argmin(np.isnan(new), axis=0), np.arange(new.shape[1])]
+        new = vocabulary.number_columns[len(self.centre) :]
+        first = cells[0, new] if len(cells) else np.zeros(len(new))
+        for i in np.flatnonzero(np.isnan(first)):
+            first[i] = cells[np.argmin(np.isnan(cells[:, new[i]])), new[i]]
         centre = np.append(self.centre, first * (INTERCEPT in vocabulary.index))
         scale, graded = np.append(self.scale, 0 * first), np.append(self.graded, 0 * first)
         return type(self)(centre, scale, graded, self.moments.extended(first))
@@ -93,7 +92,8 @@ class Scaling:
 
     def first_variation(self, numbers: Array) -> int:
         """The first row in which a column varies for the first time, or the number of rows."""
-        still = self.scale == 0
+        if not (still := self.scale == 0).any():
+            return len(numbers)
         return first_true((abs(numbers[:, still] - self.centre[still]) > 0).any(axis=1))
 
     def woken(self, row: Array) -> Self:
@@ -121,18 +121,17 @@ class Scaling:
     def design(self, vocabulary: Vocabulary, cells: Array) -> Array:
         """The inputs, (rows, terms), of coded cells. An unseen term is left out."""
         numbers, size = vocabulary.numbers(cells) - self.centre, len(vocabulary.terms)
-        numbers *= self.inverse
         if vocabulary.plain:
             design = np.empty((len(cells), size))
-            design[:, size - numbers.shape[1] :] = numbers
+            np.multiply(numbers, self.inverse, out=design[:, size - numbers.shape[1] :])
         else:
             design = np.zeros((len(cells), size))
-            design[:, vocabulary.number_terms] = numbers
+            design[:, vocabulary.number_terms] = numbers * self.inverse
             rows, terms = vocabulary.indicators(cells)
             design[rows[terms != UNSEEN], terms[terms != UNSEEN]] = 1
         if INTERCEPT in vocabulary.index:
             design[:, 0] = 1
-        if np.isnan(numbers.sum()):
+        if vocabulary.names and np.isnan(numbers.sum()):
             design[np.isnan(design)] = 0
         return design
 

@@ -1,0 +1,63 @@
+"""The loop that takes a learner through a batch.
+
+Everything but the filter's own step happens at row counts that depend on the rows alone, so no
+result depends on how they were cut into batches.
+"""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from cmgf.engine import backends, threads
+from cmgf.engine.learner import Learner
+from cmgf.engine.mixture import Mixture
+from refimpl.model.arrays import Array
+from refimpl.model.results import Records
+from refimpl.model.rows import Rows
+
+
+class Outcome(NamedTuple):
+    """Some rows' E[y], if it was wanted, and log probabilities, from before they were learnt."""
+
+    predictions: Array
+    log_probabilities: Array
+
+
+def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
+    """Absorb the rows in order."""
+    size = backends.chunk_rows(len(learner.vocabulary.terms), learner.options.blocks)
+    first, total = learner.count, learner.count + len(rows)
+    outcomes: list[Outcome] = []
+
+    def account(segment: Rows, inputs: Array, records: Records, foreseen: Records) -> None:
+        shares, log_probabilities = learner.absorbed(segment, inputs, records, foreseen)
+        predictor = foreseen["predictor_means"], foreseen["predictor_variances"]
+        mixture = Mixture(learner.options, learner.noises, shares, *predictor, segment.trials)
+        predictions = mixture.mean(learner.compiles(segment, total)) if predicting else None
+        outcomes.append(Outcome(predictions, log_probabilities))
+
+    with threads.suited(learner.size), ThreadPoolExecutor(1) as clerk:
+        count, due = first, learner.next_tuning()
+        accounting: Future | None = None
+        while count < total:
+            segment = rows[count - first : min(count + size, due) - first]
+            familiar = learner.first_novelty(segment)
+            segment = segment[: max(familiar, 1)]
+            ends, inputs, records = learner.run(learner.beliefs, segment, total)
+            if accounting:
+                accounting.result()
+            foreseen, count = records, count + len(segment)
+            if learner.lacks_unit:
+                # With no unit for y there is no density, so the evidence is given these rows.
+                foreseen = records | {"log_predictives": 0 * records["log_predictives"]}
+            if not familiar:
+                # The row is predicted as things stood, and learnt in the units that it reveals.
+                learner.wake(segment)
+                ends, inputs, records = learner.run(learner.beliefs, segment, total)
+            learner.beliefs = ends
+            if familiar == size and count < min(due, total):
+                # The accounts change nothing that the filter reads, so both can run at once.
+                accounting = clerk.submit(account, segment, inputs, records, foreseen)
+            else:
+                account(segment, inputs, records, foreseen)
+                due = learner.next_tuning()
+    return outcomes
