@@ -30,7 +30,7 @@ def checked_batch(options: Options, cells: Array, y: Array, given: dict[str, Any
         inspector.require(abs(y) <= MAX_MAGNITUDE, Status.BAD_OBSERVATIONS, "y", y, rule)
     weights, exposure, trials, _ = map(given.get, ROW_OPTIONS)
     if weights is not None:
-        weights = inspector.finite("sample_weight", weights, Status.BAD_ROW_OPTIONS)
+        weights = inspector.finite("sample_weight", np.asarray(weights), Status.BAD_ROW_OPTIONS)
         if weights.shape not in ((), (count,)):
             raise InputError(f"sample_weight has shape {weights.shape}; y needs ({count},)")
         rule = "a weight cannot be negative"

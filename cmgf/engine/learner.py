@@ -163,7 +163,7 @@ class Learner(ABC):
         elif self.lacks_unit and (step := abs(float(row.y[0]) - self.prior.level)):
             factor, self.prior = step / self.prior.unit, replace(self.prior, unit=step)
             self.beliefs = tuple(weights.widened(each, factor) for each in self.beliefs)
-            self.noises = self.noises * factor**2
+            self.noises, self.recent = self.noises * factor**2, None
 
     def first_belief(self) -> Gaussian:
         """The prior."""

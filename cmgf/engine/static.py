@@ -18,6 +18,8 @@ from refimpl.model.results import Records
 from refimpl.model.rows import Rows
 
 _ROUNDS = 2
+_STALENESS = 0.15
+_LEAST_SHORTENED_GAP, _LONG_STREAM = 64, 2**14
 
 
 @dataclass(eq=False)
@@ -26,6 +28,8 @@ class StaticLearner(Learner):
 
     memory: Memory | None = None
     surprise: float = 0.0
+    tuned: int = 0  # the row counts at the last tuning and at the next
+    due: int = 1
 
     @property
     def capacity(self) -> int:
@@ -33,10 +37,7 @@ class StaticLearner(Learner):
         return 0 if self.options.family == "normal" else self.options.replay
 
     def next_tuning(self) -> int:
-        due = 1
-        while due <= self.count:
-            due = math.ceil(due * GROWTH)
-        return due
+        return self.due
 
     def without_rows(self) -> Self:
         return replace(self, memory=None, recent=None, target=replace(self.target, last=-1.0))
@@ -63,14 +64,31 @@ class StaticLearner(Learner):
             ).memory
 
     def tune(self) -> None:
+        staleness = 0.0
         if self.recent:
             self.noises = self.recent.tuned(self.options, self.noises, 1.0)
         if self.options.automatic or self.options.family == "normal":
             self._exchange_prior()
+        else:
+            self.scaling = self.scaling.updated(self.vocabulary)
         if self.memory:
             family, rows = self.options.likelihood(self.noises[0]), self.memory.rows
             belief, *revised = propagation.revise(family, self.beliefs[0], rows, self.memory.sites)
+            sds = np.sqrt(np.where(belief.variances > 0, belief.variances, 1))
+            staleness = np.max(abs(belief.mean - self.beliefs[0].mean) / sds)
             self.beliefs, self.memory = (belief,), Memory.scored(rows, *revised)
+        self.schedule(staleness)
+
+    def schedule(self, staleness: float) -> None:
+        """Set the next tuning, given how many standard deviations the last revision was worth.
+
+        The gaps grow with the count, so the cost per row tends to zero. They are shorter while
+        sites go stale quickly, as they do in a stream that is sorted.
+        """
+        usual = self.count * (GROWTH - 1 if self.count < _LONG_STREAM else 1)
+        allowed = (self.count - self.tuned) * _STALENESS / max(staleness, 1e-9)
+        gap = min(usual, max(allowed, self.count / 10, _LEAST_SHORTENED_GAP))
+        self.tuned, self.due = self.count, self.count + math.ceil(gap)
 
     def _exchange_prior(self) -> None:
         factor = Factor.within(self.beliefs[0], self.prior, self.groups(), self.surprise)

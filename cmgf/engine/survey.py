@@ -9,10 +9,11 @@ from cmgf.engine import backends, rereading
 from cmgf.engine.batches import joined
 from cmgf.engine.rereading import Progress, Source
 from cmgf.engine.static import StaticLearner
+from refimpl import laplace
 from refimpl.model.rows import Rows
 
 _KEPT_NUMBERS = 2**22  # rows up to this size are kept, and not read again
-_SAMPLE_ROWS = 2**15
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 2**15, 2**23
 
 
 class Survey:
@@ -31,7 +32,8 @@ class Survey:
             chunk = rows[start : start + size]
             self.learner.see(chunk)
             self.sample.append(chunk[self.random.random(len(chunk)) < self.share])
-            while sum(map(len, self.sample)) > _SAMPLE_ROWS:
+            most = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // self.learner.size)
+            while sum(map(len, self.sample)) > most:
                 sample, self.share = joined(self.sample), self.share / 2
                 self.sample = [sample[self.random.random(len(sample)) < 0.5]]
         self.numbers += rows.inputs.size + len(rows)
@@ -48,11 +50,20 @@ class Survey:
         learner.beliefs = (learner.first_belief(),)
         if learner.options.family == "normal":
             learner.noises = np.array([learner.target.spread(learner.options) ** 2 or 1e-12])
-        elif self.share < 1 / 2:
-            # The first passes only have to come close, which a sample does far sooner.
-            sample = joined(self.sample)
-            rereading.settle(learner, lambda: [sample], len(sample), lambda *_: None, 0.1)
+        else:
+            self._start(joined(self.sample))
+        learner.schedule(0.0)
         if self.kept:
             kept: Iterable[Rows] = [joined(self.kept)]
             source, self.kept = lambda: kept, []
         return rereading.settle(learner, source, learner.count, progress, rereading.TOLERANCE)
+
+    def _start(self, sample: Rows) -> None:
+        """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
+        learner = self.learner
+        rows = replace(sample, inputs=learner.units.design(learner.vocabulary, sample.inputs))
+        prior = learner.prior.belief(learner.groups())
+        mode = laplace.find_mode(learner.options.likelihood(), prior, rows, 0.3, 200)[0]
+        learner.beliefs = (mode.over(prior),)
+        if self.share < 1 / 2:
+            rereading.settle(learner, lambda: [sample], len(sample), lambda *_: None, 0.1)

@@ -73,7 +73,7 @@ class OnlineEstimator(Fitted):
 
     def _intake(self, resuming: bool) -> Intake:
         state = (copy.copy(self._learner), self._labels) if resuming else (None, None)
-        return Intake(type(self).__name__, self._family(), self.get_params(), *state)
+        return Intake(type(self).__name__, self._family(), vars(self), *state)
 
     def _learn(
         self, table: Table, y: Any, classes: Any, options: dict[str, Any], predicting: bool
@@ -118,8 +118,8 @@ class OnlineEstimator(Fitted):
             report(0, intake.learner.count, np.inf)
         if intake.learner is None or not intake.learner.count:
             raise InputError(
-                "fit found 0 samples, or only ones of zero weight, and needs at least 1; "
-                "partial_fit accepts an empty batch"
+                "fit found 0 samples, or only ones of zero weight, and needs at least 1. A source "
+                "of batches must be the same every time; partial_fit accepts an empty batch"
             )
         if survey:
             with threads.suited(intake.learner.size):

@@ -81,7 +81,7 @@ class OnlineClassifier(ClassifierMixin, EventEstimator):
         mean, labels = self._expected_one(x, options), self._labels
         assert labels
         if len(labels.padded) > 2:
-            return dict(zip(labels.padded, mean.tolist(), strict=True))
+            return dict(zip(labels.padded, mean, strict=True))
         first, second = labels.padded
         if labels.order[0]:
             return {second: mean, first: 1 - mean}

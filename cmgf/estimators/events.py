@@ -1,10 +1,11 @@
 """One event at a time."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from cmgf.engine.learner import Learner
+from cmgf.engine.options import Options
 from cmgf.engine.shortcut import Shortcut
 from cmgf.estimators.base import OnlineEstimator
 from cmgf.estimators.labels import Labels
@@ -32,7 +33,7 @@ class EventEstimator(OnlineEstimator):
         mean = shortcut.expected(x) if shortcut and not options else None
         if mean is None:
             mean = self._predicted(self._event(x, False), options, lambda each: each.mean(False))[0]
-        return mean
+        return mean if type(mean) is float else mean.tolist()
 
     def _code(self, y: Any) -> float | None:
         if not isinstance(y, int | float | str | np.generic):
@@ -52,8 +53,15 @@ class EventEstimator(OnlineEstimator):
 
     def _opened(self) -> Shortcut | None:
         if self.__sklearn_is_fitted__() and Shortcut.suits(self._state):
-            self._shortcut = Shortcut(self._state)
+            options = self._state.options
+            if options == Options.checked(self._family(), options.blocks, vars(self)):
+                self._shortcut = Shortcut(self._state)
         return self._shortcut
+
+    def set_params(self, **parameters: Any) -> Self:
+        self._close()
+        self._shortcut = None
+        return super().set_params(**parameters)
 
     def _close(self) -> None:
         """Do the bookkeeping that the shortcut put off."""

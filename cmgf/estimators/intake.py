@@ -70,8 +70,9 @@ class Intake:
             raise InputError(f"{self.owner} requires y to be passed, but the target y is None")
         if np.ma.isMaskedArray(y):
             y = np.ma.filled(y.astype(object), np.nan)
+        ready = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"
         try:
-            return y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+            return y if ready else column_or_1d(y, warn=True)
         except ValueError as error:
             raise InputError(str(error)) from None
 

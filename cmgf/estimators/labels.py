@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from cmgf.features.record import Cached
 from cmgf.limits import MAX_CLASSES
 from refimpl import InputError, LimitError
 from refimpl.model.arrays import Array
@@ -38,7 +39,7 @@ def distinct(y: Array) -> tuple[list[Any], Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class Labels(Cached):
     """The labels, in the order of their codes, which never change."""
 
     known: tuple[Any, ...]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from cmgf.engine.intervals import interval
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.options import REGRESSIONS
 from cmgf.estimators.events import EventEstimator
@@ -75,12 +76,12 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
 
         def ends(mixture: Mixture) -> Array:
             predictive = mixture.collapsed()
-            interval = predictive.interval if of == "y" else predictive.mean_interval
-            return np.stack(interval(level), axis=1)
+            found = interval(predictive, level) if of == "y" else predictive.mean_interval(level)
+            return np.transpose(found)
 
         low, high = self._predicted(X, options, ends).T
         return low, high
 
     def predict_one(self, x: Any, **options: Any) -> float:
         """E[y] for one dict or 1-D array. Before any learning, 0."""
-        return float(self._expected_one(x, options)) if self.__sklearn_is_fitted__() else 0.0
+        return self._expected_one(x, options) if self.__sklearn_is_fitted__() else 0.0

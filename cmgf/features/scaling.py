@@ -113,7 +113,7 @@ class Scaling:
             scale = np.where(np.isnan(distance), np.sqrt(moments.variance), distance)
         else:
             scale = np.sqrt(moments.variance + moments.mean**2)
-        chosen = chosen & (scale > 0)
+        chosen = chosen & (scale > 0) & (moments.total > 0)
         new, old = [centre, scale, np.isnan(moments.low)], [self.centre, self.scale, self.graded]
         centre, scale, graded = np.where(chosen, new, old)
         return type(self)(centre, scale, graded, moments)

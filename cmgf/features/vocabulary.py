@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmgf.features.frames import Table, level_name
+from cmgf.features.record import Cached
 from cmgf.limits import MAX_WEIGHTS
 from refimpl import InputError, LimitError
 from refimpl.model.arrays import Array
@@ -28,7 +29,7 @@ INTERCEPT = Term(-1, "intercept")
 
 
 @dataclass(frozen=True, eq=False)
-class Vocabulary:
+class Vocabulary(Cached):
     """The columns, and their terms. New terms go at the end, so a term's index never changes."""
 
     width: int
