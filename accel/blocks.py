@@ -17,7 +17,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from accel import beliefs, kernel, sites
-from accel.linalg import diagonal, dot, entry, identity_like, symmetrised, transposed_dot, with_entry
+from accel.linalg import (
+    diagonal,
+    dot,
+    entry,
+    identity_like,
+    symmetrised,
+    transposed_dot,
+    with_entry,
+)
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
 from refimpl.model.dynamics import RandomWalk, Static
@@ -133,7 +141,11 @@ def _recursion(
         if rooted:
             root_mix = with_entry(root_mix, index, fresh[size:] - dot(gammas * earlier, root_mix))
             gammas = with_entry(gammas, index, gamma)
-        state = means + alpha * line[:size], with_entry(done, index, line), with_entry(betas, index, beta)
+        state = (
+            means + alpha * line[:size],
+            with_entry(done, index, line),
+            with_entry(betas, index, beta),
+        )
         alpha = beliefs.guarded(alpha, row_terms, variance, spread, settings.cancellation_limit)
         record = row_record(mean, variance, site, log_z)
         record = {name: record[name] for name in wanted if name in record}

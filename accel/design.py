@@ -65,7 +65,9 @@ class Design:
         gram = dot(root.T, dot(plain, root))
         terms = dot(jnp.sqrt(abs(diagonal(plain))), abs(root)) ** 2
         sound = jnp.all(terms <= gram_limit(root.dtype) * (1 + abs(diagonal(gram))))
-        return lax.cond(sound, lambda: gram, lambda: self.fold(whitened_first, jnp.zeros_like(gram)))
+        return lax.cond(
+            sound, lambda: gram, lambda: self.fold(whitened_first, jnp.zeros_like(gram))
+        )
 
     def fold(self, step: Callable, total: Array) -> Array:
         """Repeat `total = step(total, start, take, fresh)` over chunks that fit in the cache.

@@ -23,6 +23,7 @@ from refimpl.model.replay import Stream
 from refimpl.model.results import (
     KEPT,
     SMOOTHING,
+    TOTALS,
     FilterResult,
     Keep,
     Records,
@@ -61,9 +62,8 @@ def conditional_moments_filter(
         )
         belief = stream.revised(partial(propagation.revise, checked.family, replay)).belief
     else:
-        chunked = keep in ("last", "predictions")
-        belief, records = streaming.advance(checked, settings, checked.prior, rows, chunked)
-    return _on_device(FilterResult.from_records(belief, _on_host(records), keep))
+        belief, records = _eagerly(checked, settings, rows)
+    return _on_device(FilterResult.from_records(belief, records, keep))
 
 
 def conditional_moments_smoother(
@@ -136,7 +136,7 @@ def update(
     settings = checks.mirrored_settings(model, method, iterations, evidence=False)
     model, rows = checked_observation(inspector, model, belief, y, inputs, options)
     if not checks.is_tracing():
-        return streaming.advance(model, settings, model.prior, rows, chunked=False)[0]
+        return _on_device(streaming.advance(model, settings, model.prior, rows, chunked=False)[0])
     # The belief keeps its form, so that it can be the carry of the caller's own scan.
     belief, _ = forward.forward(model, _lenient(settings, rows), model.prior, rows)
     return checks.spoiled(inspector.status, belief)
@@ -154,13 +154,17 @@ def _lenient(settings: Settings, rows: Rows) -> Settings:
     return replace(settings, cancellation_limit=0.01 / float(np.finfo(rows.y.dtype).eps))
 
 
-def _on_host(records: Records) -> Records:
-    """The records, with those that are summed in NumPy, where a sum needs no compiling."""
-    return {name: np.asarray(x) if "log_" in name else x for name, x in records.items()}
+def _eagerly(model: Model, settings: Settings, rows: Rows) -> tuple[Belief, Records]:
+    chunked = streaming.is_worth_chunking(settings, model.prior, rows)
+    belief, records = streaming.advance(model, settings, model.prior, rows, chunked)
+    # In NumPy, the totals need no compiling.
+    return belief, records | {name: np.asarray(records[name]) for name in TOTALS if name in records}
 
 
 def _on_device(result: Any) -> Any:
-    return jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray | np.generic) else x, result)
+    return jax.tree.map(
+        lambda x: jax.device_put(x) if isinstance(x, np.ndarray | np.generic) else x, result
+    )
 
 
 @partial(jax.jit, static_argnames=("settings", "keep"))
@@ -187,7 +191,7 @@ def _first_pass(
         start = checks.spoiled(status, streaming.suited_form(model, model.prior))
         belief, records = streaming.compiled_forward(model, _lenient(settings, rows), start, rows)
     else:
-        belief, records = streaming.advance(model, settings, model.prior, rows, chunked=False)
+        belief, records = _on_device(_eagerly(model, settings, rows))
     return model, _lenient(settings, rows), rows, belief, records
 
 

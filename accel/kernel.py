@@ -168,7 +168,9 @@ def _batch(operands: list[Array], axes: list[int | None], *, program: core.Jaxpr
         outputs = jax.vmap(function, in_axes=tuple(axes))(*operands)
     else:
         mapped = [axis is not None for axis in axes]
-        members = [jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True) if a is not None]
+        members = [
+            jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True) if a is not None
+        ]
         outputs = _map_members(_with_rest(function, operands, mapped), members, program)
     return outputs, [0] * len(outputs)
 

@@ -86,12 +86,19 @@ def find_mode(
     """Damped Newton steps, each in coordinates that the step before made white."""
     origin = Whitened(jnp.zeros_like(prior.mean), identity_like(prior.root))
     if len(rows) >= max(warm.FROM_ROWS, warm.FROM_ROWS_PER_WEIGHT * len(prior.mean)):
-        origin = warm.start(partial(_newton, origin), *lax.stop_gradient((family, prior, rows, tolerance)))
+        origin = warm.start(
+            partial(_newton, origin), *lax.stop_gradient((family, prior, rows, tolerance))
+        )
     return _newton(origin, family, prior, rows, tolerance, limit)
 
 
 def _newton(
-    origin: Whitened, family: Family, prior: SquareRootGaussian, rows: Rows, tolerance: Array, limit: int
+    origin: Whitened,
+    family: Family,
+    prior: SquareRootGaussian,
+    rows: Rows,
+    tolerance: Array,
+    limit: int,
 ) -> Newton:
     dtype, shape = prior.mean.dtype, family.predictor_shape
     flat = Site(jnp.zeros((len(rows), *shape * 2), dtype), jnp.zeros((len(rows), *shape), dtype))

@@ -10,11 +10,11 @@ from accel import kalman, kernel, softmax, tilted
 from accel.arrays import JAX
 from accel.linalg import identity_like, product, symmetrised, whitener
 from refimpl.integrators import EKF
+from refimpl.methods import MomentMatching, Settings
+from refimpl.model.arrays import Array
 from refimpl.model.binary import Bernoulli, Binomial
 from refimpl.model.categorical import Categorical
 from refimpl.model.counts import Poisson
-from refimpl.methods import MomentMatching, Settings
-from refimpl.model.arrays import Array
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Gaussian
 from refimpl.model.moments import predictor_moments

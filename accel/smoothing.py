@@ -63,7 +63,9 @@ class Chain(NamedTuple):
             (later, next_row), (is_last, row, filtered, about, extra) = state, item
 
             def back() -> Any:
-                transition = steps_of(model).transition(model, settings, about or filtered, next_row)
+                transition = steps_of(model).transition(
+                    model, settings, about or filtered, next_row
+                )
                 return move(later, reverse(filtered, transition), extra)
 
             current = lax.cond(is_last, lambda: later, back)

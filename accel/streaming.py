@@ -38,8 +38,10 @@ def advance(
 ) -> tuple[Belief, Records]:
     """The belief after validated `rows`, and their records, as NumPy arrays if `chunked`."""
     settings = replace(settings, cancellation_limit=cancellation_limit(belief.mean.dtype))
+    # A covariance for each row ties the model, and so the compilation, to their number.
+    run = _in_chunks if chunked and rows.noise is None else compiled_forward
     for start, attempt in _attempts(model, settings, belief):
-        end, records = (_in_chunks if chunked else compiled_forward)(model, attempt, start, rows)
+        end, records = run(model, attempt, start, rows)
         checked = [*jax.tree.leaves(end), records.get("log_predictives", 0.0)]
         if all(np.isfinite(np.asarray(array)).all() for array in checked):
             return end, records
@@ -54,6 +56,12 @@ def advance_with_replay(
     revise = partial(propagation.revise, model.family, stream.capacity)
     names = (*settings.names, "log_predictives")
     return stream.advanced(rows, partial(advance, model, recording), revise, names)
+
+
+def is_worth_chunking(settings: Settings, belief: Belief, rows: Rows) -> bool:
+    """False for a small history, which is quicker to make in one piece than to copy together."""
+    numbers = len(rows) * len(belief.mean) ** 2
+    return "filtered_covariances" not in settings.names or numbers > 4 * _CHUNK_NUMBERS
 
 
 def suited_form(model: Model, belief: Belief) -> Belief:
@@ -77,10 +85,12 @@ def _attempts(
         yield belief, replace(settings, blocks=False)
 
 
-def _in_chunks(model: Any, settings: Settings, belief: Belief, rows: Rows) -> tuple[Belief, Records]:
+def _in_chunks(
+    model: Any, settings: Settings, belief: Belief, rows: Rows
+) -> tuple[Belief, Records]:
     shapes = record_shapes(model, settings.names, settings.evidence)
     size = _chunk_rows(rows, shapes, len(belief.mean))
-    records = {name: np.empty((len(rows), *shapes[name]), rows.y.dtype) for name in shapes}
+    records = {name: aligned_zeros((len(rows), *shapes[name]), rows.y.dtype) for name in shapes}
     if isinstance(model, GLM) and not isinstance(model.dynamics, Forgetting):
         # The pass reads only the prior's shape, so its d^2 numbers need not be sent each time.
         model = replace(model, prior=Gaussian(model.prior.mean, None))
@@ -91,7 +101,9 @@ def _in_chunks(model: Any, settings: Settings, belief: Belief, rows: Rows) -> tu
             array[start : start + size] = np.asarray(part[name])[: len(rows) - start]
 
     # Two buffers take turns: one is filled, and its results collected, while the other runs.
-    buffers = [jax.tree.map(lambda x: aligned_zeros((size, *x.shape[1:]), x.dtype), rows) for _ in "ab"]
+    buffers = [
+        jax.tree.map(lambda x: aligned_zeros((size, *x.shape[1:]), x.dtype), rows) for _ in "ab"
+    ]
     belief, running = aligned(belief), None
     for turn, start in enumerate(range(0, len(rows), size)):
         chunk, buffer = rows[start : start + size], buffers[turn % 2]
@@ -113,7 +125,7 @@ def _chunk_rows(rows: Rows, shapes: dict[str, tuple], weights: int) -> int:
     """Enough rows to outweigh the cost of a call, which includes a copy of the belief."""
     parts = [*shapes.values(), *(part.shape[1:] for part in jax.tree.leaves(rows))]
     width = sum(map(math.prod, parts))
-    squares = "filtered_covariances" in shapes or rows.noise is not None
+    squares = "filtered_covariances" in shapes
     least = 1 if squares else max(1024, min(4 * weights, 4096))
     wanted = max(least, _CHUNK_NUMBERS // width)
     return wanted if squares else wanted // blocks.LONGEST * blocks.LONGEST

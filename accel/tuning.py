@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Unpack
 
 import jax
@@ -15,7 +16,7 @@ from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model
 from refimpl.model.errors import ConvergenceError, InputError, Status
 from refimpl.model.inspector import Inspector
-from refimpl.model.rows import RowOptions
+from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import Model
 
 # A positive parameter is sought within this many powers of e of its starting value.
@@ -48,53 +49,55 @@ def maximise_evidence(
     """
     from scipy.optimize import minimize  # slow to import, and needed nowhere else
 
-    inspector = Inspector()
-    logs = {
-        name: inspector.finite(name, x)
-        if name in unconstrained
-        else np.log(inspector.positive(name, x))
-        for name, x in start.items()
-    }
-    origin, unravel = ravel_pytree(logs)
-    reach = ravel_pytree(
-        {k: np.full(x.shape, np.inf if k in unconstrained else _REACH) for k, x in logs.items()}
-    )[0]
-
-    def parameters(point: Array) -> dict[str, Array]:
-        values = unravel(jnp.asarray(point, origin.dtype))
-        return {name: x if name in unconstrained else jnp.exp(x) for name, x in values.items()}
-
     # Outside jit, so that a fault in the data is raised with its row.
     model, rows, _ = filtering.prepared(build(**start), y, inputs, options)
     if getattr(model, "emission_log_density", True) is None:
         raise InputError("this model has no evidence to maximise: give it an emission_log_density")
+    inspector, free, rows = Inspector(), frozenset(unconstrained), jax.device_put(rows)
+    origin = {
+        name: inspector.finite(name, x) if name in free else np.log(inspector.positive(name, x))
+        for name, x in start.items()
+    }
+    first, unravel = ravel_pytree(origin)
+    reach = {
+        name: np.full(x.shape, np.inf if name in free else _REACH) for name, x in origin.items()
+    }
 
-    @jax.jit
-    @jax.value_and_grad
-    def loss(point: Array, rows: Any) -> Array:
-        inspector = checks.JaxInspector(rows.y)
-        model = checked_model(inspector, build(**parameters(point)))
-        rows = replace(rows, noise=None if rows.noise is None else model.noise)
-        settings = checks.mirrored_settings(model, method, 1)
-        return -filtering.filter_rows(
-            model, settings, rows, inspector.status, "last"
-        ).marginal_loglik
+    def evaluate(point: Array) -> tuple[float, Array]:
+        value, gradient = _loss(unravel(point.astype(first.dtype)), rows, build, method, free)
+        return float(value), np.asarray(ravel_pytree(gradient)[0], float)
 
-    rows = jax.device_put(rows)
-    first = float(loss(origin, rows)[0])
-    if not np.isfinite(first):
+    worst = evaluate(first)[0]
+    if not np.isfinite(worst):
         raise Status.BREAKDOWN.error("at the starting parameters, ")
 
     def objective(point: Array) -> tuple[float, Array]:
-        value, gradient = (np.asarray(x, float) for x in loss(point.astype(origin.dtype), rows))
+        value, gradient = evaluate(point)
         if np.isfinite(value) and np.isfinite(gradient).all():
-            return float(value), gradient
+            return value, gradient
         # Where the filter breaks down, a poor finite value makes the line search step back.
-        return first + 1, np.zeros_like(gradient)
+        return worst + 1, np.zeros_like(gradient)
 
-    bounds = np.column_stack([origin - reach, origin + reach])
-    end = minimize(objective, np.asarray(origin, float), jac=True, method="L-BFGS-B", bounds=bounds)
+    bounds = np.asarray(first)[:, None] + np.outer(ravel_pytree(reach)[0], [-1, 1])
+    end = minimize(objective, np.asarray(first, float), jac=True, method="L-BFGS-B", bounds=bounds)
     if end.status == 1:
         raise ConvergenceError(f"the evidence was still rising after {end.nit} steps; start nearer")
-    best = {name: np.asarray(x)[()] for name, x in parameters(end.x).items()}
+    best = _parameters(unravel(end.x.astype(first.dtype)), free)
+    best = {name: np.asarray(value)[()] for name, value in best.items()}
     return Tuned(best, build(**best), -float(end.fun))
+
+
+def _parameters(point: dict[str, Array], free: frozenset[str]) -> dict[str, Array]:
+    return {name: x if name in free else jnp.exp(x) for name, x in point.items()}
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4))
+@jax.value_and_grad
+def _loss(
+    point: dict[str, Array], rows: Rows, build: Callable, method: Any, free: frozenset
+) -> Array:
+    inspector = checks.JaxInspector(rows.y)
+    model = checked_model(inspector, build(**_parameters(point, free)))
+    rows = replace(rows, noise=None if rows.noise is None else model.noise)
+    settings = checks.mirrored_settings(model, method, 1)
+    return -filtering.filter_rows(model, settings, rows, inspector.status, "last").marginal_loglik

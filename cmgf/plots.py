@@ -1,0 +1,156 @@
+"""Matplotlib figures of data, predictions, weights and forecasts.
+
+Each function draws on the axes that it is given, or else on a new figure, and returns the figure.
+Save it with `figure.savefig(path)`; none of them needs a screen.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from refimpl import Bernoulli, Gaussian, InputError, posterior_predictive
+from refimpl.model.arrays import Array
+from refimpl.model.gaussians import Belief
+
+# Okabe and Ito's palette, which readers with any common colour vision can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_SHADES = LinearSegmentedColormap.from_list("classes", ["#B3D5E8", "white", "#F2CFB3"])
+
+
+def plot_data(points: Any, y: Any, axes: Axes | None = None, size: float = 14) -> Figure:
+    """Two-dimensional `points`, (rows, 2), marked by their labels 0 and 1."""
+    points, y = np.asarray(points), np.asarray(y)
+    if points.shape != (len(y), 2):
+        raise InputError(f"points must have shape ({len(y)}, 2), not {points.shape}")
+    axes = axes or _new_axes(1, width=5, height=4.6)[0]
+    for label, marker in enumerate("o^"):
+        style: Any = {"color": COLOURS[label], "edgecolors": "white", "linewidths": size / 50}
+        axes.scatter(*points[y == label].T, size, marker=marker, label=f"$y = {label}$", **style)
+    axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
+    axes.legend(loc="lower left", markerscale=1.5, handletextpad=0.1)
+    return _figure(axes)
+
+
+def plot_posterior_predictive(posteriors: Mapping[str, Belief], points: Any, y: Any) -> Figure:
+    """P(y = 1) over the plane, a panel for each posterior over (intercept, w1, w2)."""
+    reach = 1.05 * np.abs(points).max()
+    first, second = np.meshgrid(*[np.linspace(-reach, reach, 80)] * 2)
+    grid = np.column_stack([np.ones(first.size), first.ravel(), second.ravel()])
+    panels = _new_axes(len(posteriors), width=3.7, height=3.5)
+    for axes, (name, posterior) in zip(panels, posteriors.items(), strict=True):
+        chance = posterior_predictive(Bernoulli(), posterior, grid).mean().reshape(first.shape)
+        levels = np.linspace(0, 1, 21)
+        shading = axes.contourf(first, second, chance, levels, cmap=_SHADES)
+        lines = axes.contour(first, second, chance, [0.05, 0.5, 0.95], colors="k", linewidths=0.7)
+        plot_data(points, y, axes, size=7)
+        axes.set_title(name)
+        if axes is not panels[0]:
+            axes.legend().remove()
+    figure = _figure(panels[0])
+    bar = figure.colorbar(shading, ax=panels, label="$P(y = 1)$", ticks=lines.levels, shrink=0.6)
+    bar.add_lines(lines)
+    return figure
+
+
+def plot_convergence(runs: Mapping[str, Any], batch: Belief, bars: int = 6) -> Figure:
+    """Each weight's filtered mean, with bars of one standard deviation, beside the batch value."""
+    panels = _new_axes(len(batch.mean), width=3.8, height=3.4)
+    for weight, axes in enumerate(panels):
+        centre, sd = float(batch.mean[weight]), float(batch.variances[weight]) ** 0.5
+        axes.axhspan(centre - sd, centre + sd, color="0.9")
+        axes.axhline(
+            centre, color="k", linestyle="--", linewidth=1, label="batch (band and bars: 1 sd)"
+        )
+        for index, (name, run) in enumerate(runs.items()):
+            means = np.asarray(run.filtered_means)[:, weight]
+            sds = np.sqrt(np.asarray(run.filtered_variances)[:, weight])
+            step = max(len(means) // bars, 1)
+            # Each run's bars start a little later, so that they do not hide one another.
+            every = (index + 1) * step // (len(runs) + 1), step
+            style: Any = {"color": COLOURS[index % len(COLOURS)], "lw": 1.2, "elinewidth": 0.8}
+            axes.errorbar(
+                np.arange(len(means)) + 1, means, sds, errorevery=every, label=name, **style
+            )
+        axes.set(title=f"$w_{{{weight}}}$", xlabel="rows seen")
+    figure = _figure(panels[0])
+    handles, labels = panels[0].get_legend_handles_labels()
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=min(len(labels), 6), frameon=False
+    )
+    return figure
+
+
+def plot_weight_paths(
+    run: Any, names: Sequence[str] = (), times: Any = None, truth: Any = None, level: float = 0.95
+) -> Figure:
+    """A panel for each named weight: its smoothed path and band, or else its filtered ones."""
+    if run.filtered_means is None:
+        raise InputError("this run kept no history: filter with keep='all' or keep='variances'")
+    kind = "smoothed" if hasattr(run, "smoothed_means") else "filtered"
+    means, variances = (
+        np.asarray(getattr(run, f"{kind}_{part}")) for part in ("means", "variances")
+    )
+    low, high = Gaussian(means[..., None], variances[..., None, None]).interval(level)
+    times = np.arange(len(means)) if times is None else times
+    names = names or [f"weight {weight}" for weight in range(means.shape[1])]
+    panels = _new_axes(len(names), width=8, height=2, across=1)
+    for weight, (axes, name) in enumerate(zip(panels, names, strict=True)):
+        band = low[:, weight, 0], high[:, weight, 0]
+        axes.fill_between(
+            times, *band, color=COLOURS[0], alpha=0.2, lw=0, label=f"{level:.0%} band"
+        )
+        axes.plot(times, means[:, weight], color=COLOURS[0], linewidth=1.2, label=kind)
+        if truth is not None:
+            axes.plot(times, np.asarray(truth)[:, weight], "k--", linewidth=0.9, label="truth")
+        axes.set_ylabel(name, parse_math=False)
+        axes.margins(x=0)
+    panels[-1].set_xlabel("time")
+    figure = _figure(panels[0])
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
+    )
+    return figure
+
+
+def plot_forecast(
+    forecast: Any,
+    history: Any = (),
+    times: Any = None,
+    levels: Sequence[float] = (0.5, 0.8, 0.95),
+    axes: Axes | None = None,
+) -> Figure:
+    """A fan of intervals for y after its `history`. `times` covers both; y's first output is drawn."""
+    axes = axes or _new_axes(1, width=8, height=3.4)[0]
+    y, past = forecast.y, len(history)
+    mean = np.asarray(y.mean[:, 0] if isinstance(y, Gaussian) else y.mean())
+    times = np.arange(past + len(mean)) if times is None else np.asarray(times)
+    axes.plot(
+        times[:past], history, ".-", color="0.3", linewidth=0.6, markersize=3, label="observed"
+    )
+    for index, level in enumerate(sorted(levels, reverse=True)):
+        band = [np.reshape(edge, (len(mean), -1))[:, 0] for edge in y.interval(level)]
+        style: Any = {"color": COLOURS[0], "alpha": 0.15 + 0.1 * index, "lw": 0}
+        axes.fill_between(times[past:], *band, label=f"{level:.0%}", **style)
+    axes.plot(times[past:], mean, color=COLOURS[0], label="mean")
+    axes.set(xlabel="time", ylabel="y")
+    axes.margins(x=0)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2 + len(levels), frameon=False)
+    return _figure(axes)
+
+
+def _new_axes(count: int, width: float, height: float, across: int = 3) -> list[Axes]:
+    columns = min(count, across)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained", dpi=110)
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return panels
+
+
+def _figure(axes: Axes) -> Array:
+    return axes.get_figure(root=True)
