@@ -19,8 +19,8 @@ from refimpl.model.inspector import Inspector
 from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import Model
 
-# A positive parameter is sought within this many powers of e of its starting value.
-_REACH = 30.0
+_REACH = 1.5  # half the side of a search box, in powers of e
+_BOXES = 60
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,20 @@ def maximise_evidence(
         # Where the filter breaks down, a poor finite value makes the line search step back.
         return worst + 1, np.zeros_like(gradient)
 
-    bounds = np.asarray(first)[:, None] + np.outer(ravel_pytree(reach)[0], [-1, 1])
-    end = minimize(objective, np.asarray(first, float), jac=True, method="L-BFGS-B", bounds=bounds)
-    if end.status == 1:
-        raise ConvergenceError(f"the evidence was still rising after {end.nit} steps; start nearer")
+    # A variance's evidence goes flat toward zero, where one long step would strand the search.
+    # So it runs in a box, which moves on for as long as the best point lies on its side.
+    point, value, box = np.asarray(first, float), worst, np.outer(ravel_pytree(reach)[0], [-1, 1])
+    for _ in range(_BOXES):
+        bounds = point[:, None] + box
+        end = minimize(objective, point, jac=True, method="L-BFGS-B", bounds=bounds)
+        settled = end.status != 1 and not np.isclose(end.x[:, None], bounds).any()
+        if settled or value - end.fun < 1e-6:
+            break
+        point, value = end.x, end.fun
+    else:
+        raise ConvergenceError(
+            "the evidence was still rising far from the start; it may have no maximum"
+        )
     best = _parameters(unravel(end.x.astype(first.dtype)), free)
     best = {name: np.asarray(value)[()] for name, value in best.items()}
     return Tuned(best, build(**best), -float(end.fun))

@@ -60,7 +60,8 @@ def run(output: Path, rows: int, seed: int) -> None:
 
     table = Table(
         title=f"Logistic regression on {rows:,} rows, against the exact posterior",
-        caption="KL is in nats, and worst is the furthest weight; 0 is exact.\nThe first call includes compiling.",
+        caption="KL is in nats, and worst is the furthest weight; 0 is exact.\n"
+        "The first call includes compiling.",
     )
     table.add_column("method", no_wrap=True)
     for heading in ("KL", "worst, sds", "first call, s", "next call, ms"):

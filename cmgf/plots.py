@@ -123,7 +123,7 @@ def plot_forecast(
     levels: Sequence[float] = (0.5, 0.8, 0.95),
     axes: Axes | None = None,
 ) -> Figure:
-    """A fan of intervals for y after its `history`. `times` covers both; y's first output is drawn."""
+    """A fan of intervals for y, or its first output, after its `history`. `times` covers both."""
     axes = axes or _new_axes(1, width=8, height=3.4)[0]
     y, past = forecast.y, len(history)
     mean = np.asarray(y.mean[:, 0] if isinstance(y, Gaussian) else y.mean())

@@ -1,4 +1,4 @@
-"""Elec2, whose weights move: the drift rate is chosen online, and each row predicted before its label."""
+"""Elec2, whose weights move: each row is predicted before its label, with drift chosen online."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ def main() -> tuple[float, float]:
     run = accel.adaptive_filter(model, None, y, inputs)
     for rate, member, share in zip(run.rates, run.members, run.weights.mean(axis=0), strict=True):
         print(
-            f"rate {rate:<6g} log loss {-member.marginal_loglik / len(y):.4f}, mean weight {share:.2f}"
+            f"rate {rate:<6g} loss {-member.marginal_loglik / len(y):.4f}, mean weight {share:.2f}"
         )
     accuracy, loss = np.mean((run.predictions > 0.5) == y), -run.marginal_loglik / len(y)
     print(f"chosen online: accuracy {accuracy:.4f}, log loss {loss:.4f}")

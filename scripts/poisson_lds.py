@@ -1,4 +1,4 @@
-"""A Poisson linear dynamical system: a rotating state, seen through the spike counts of 20 cells."""
+"""A Poisson linear dynamical system: a rotating state, seen through 20 cells' spike counts."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Streams the adult census data through the compiled filter, predicting each row before its label."""
+"""Streams the adult census data through the compiled filter, predicting each row first."""
 
 import time
 

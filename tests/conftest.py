@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Workers inherit this: BLAS threads that spin would starve the other workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 jax.config.update("jax_enable_x64", True)
 
 _common = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}

@@ -1,4 +1,4 @@
-"""Models, data and comparisons that the tests share. Shapes are few, so that JAX compiles little."""
+"""Models, data and comparisons that the tests share. Shapes are few, so JAX compiles little."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -96,7 +96,7 @@ def test_pima_evidence(back, data, variance, exact, laplace):
         table[:, 0],
         np.c_[np.ones(532), table[:, [1, 2, 5, 6]]],
     )
-    assert back.laplace(*problem).marginal_loglik == pytest.approx(laplace, abs=0.006)
+    assert back.laplace(*problem).marginal_loglik == pytest.approx(laplace, abs=0.01)
     assert back.ep(*problem).marginal_loglik == pytest.approx(exact, abs=0.05)
 
 

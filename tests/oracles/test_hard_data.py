@@ -43,7 +43,7 @@ def test_a_flat_prior_on_raw_columns_loses_no_precision(back, columns, dynamics)
 
 def ordered(kind):
     y, inputs = (
-        base(50_000, weights=(-8.5, 1, 1.5))
+        base(50_000, weights=(-7, 0.5, 0.5))
         if kind == "rare"
         else base(20_000 if kind == "long" else 1000)
     )

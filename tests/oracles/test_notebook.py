@@ -59,7 +59,7 @@ def test_the_evidence_is_of_the_labels_not_of_a_gaussian():
         REF.filter(model, y, inputs, EKF()) for model in (logistic(), glm(Bernoulli(), 3))
     )
     assert general.marginal_loglik == pytest.approx(projected.marginal_loglik, abs=0.01)
-    assert general.gaussian_loglik > 0 > general.marginal_loglik
+    assert general.gaussian_loglik > general.marginal_loglik + 10
 
 
 @both
