@@ -22,10 +22,10 @@ class Baseline:
 
     def learn_then_score(
         self, family: str, y: np.ndarray, sizes: np.ndarray, weights: np.ndarray
-    ) -> float:
-        """The rows' total log loss under the family with these moments, theirs included."""
+    ) -> np.ndarray:
+        """Each row's log probability under the family with these moments, theirs included."""
         if not weights @ sizes:
-            return 0.0
+            return np.zeros(len(y))
         before = self.mean
         self.weight += float(weights.sum())
         self.size += float(weights @ sizes)
@@ -44,4 +44,4 @@ class Baseline:
             scores = stats.nbinom.logpmf(y, shape, shape / (shape + means))
         else:
             scores = stats.poisson.logpmf(y, means)
-        return -float(weights[weights > 0] @ scores[weights > 0])
+        return scores

@@ -27,8 +27,9 @@ class Cursor:
     def advance(self, values: Chunk) -> None:
         """Move past these rows."""
         numbers = np.column_stack([*map(_numbers, values.columns)]).astype("<f8", copy=False)
-        self.opening = zlib.crc32(numbers[: max(_OPENING_ROWS - self.rows, 0)], self.opening)
-        self.checksum = zlib.crc32(numbers, self.checksum)
+        first = numbers[: max(_OPENING_ROWS - self.rows, 0)]
+        self.opening = zlib.crc32(first.tobytes(), self.opening)
+        self.checksum = zlib.crc32(numbers.tobytes(), self.checksum)
         self.rows += len(numbers)
         self.finished = False
 

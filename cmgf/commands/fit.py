@@ -12,9 +12,10 @@ from cmgf.commands.learning import Learner
 from cmgf.commands.notes import Notes
 from cmgf.commands.overview import overview
 from cmgf.commands.wording import counted
-from cmgf.tables.choosing import Choices, adapt, choose
+from cmgf.tables.choosing import adapt, choose
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Dialect, Table
+from cmgf.tables.targets import Choices
 from refimpl.model.errors import InputError
 
 _DEFAULTS = {"drift": 0.0, "prior_variance": "auto", "checkpoint_every": 100_000}
@@ -50,8 +51,9 @@ def fit(
         model.save(output, notes=notes.to_json())
     if learner.unlabelled:
         remarks.append(f"Skipped {counted(learner.unlabelled, 'row')} with no target.")
-    header = "" if table.has_header else ", no header"
-    source = f"Read {counted(notes.cursor.rows, 'row')} ({table.format}{header})."
+    if output is None and checkpoint is None:
+        remarks.append("The model was not saved. Pass -o MODEL to keep it.")
+    source = f"Read {counted(notes.cursor.rows, 'row')} ({table.format})."
     remarks = [source, *table.remarks, *survey.remarks, *remarks]
     return overview(model, notes) | {"remarks": remarks}
 
@@ -88,7 +90,7 @@ def _take_up(
                 f"--{name.replace('_', '-')} differs from that of the model being resumed. "
                 "Leave it out, or fit again without --resume"
             )
-    table = Table(path, dialect, notes.schema.names)
+    table = notes.schema.table(path, dialect)
     schema, survey = adapt(notes.schema, table, notes.schema.positions(table))
     return replace(notes, schema=schema, options=notes.options | options), table, survey
 

@@ -39,11 +39,10 @@ class History:
     def rows_left_in_stage(self) -> int:
         return self.stride - self.rows % self.stride
 
-    def add_labels(
-        self, outcomes: np.ndarray, predicted: np.ndarray, weights: np.ndarray, loss: float
-    ) -> None:
+    def add_labels(self, outcomes: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> None:
         """Record one-hot `outcomes`, and the probabilities that were `predicted` before each."""
-        self._add(weights, loss, weights @ outcomes)
+        chances = np.maximum(predicted[outcomes], np.finfo(float).tiny)
+        self._add(weights, -weights @ np.log(chances), weights @ outcomes)
         if outcomes.shape[1] == 2:
             outcomes, predicted = outcomes[:, 1:], predicted[:, 1:]
         places = 4 * logit(predicted.clip(1e-6, 1 - 1e-6))
@@ -55,17 +54,22 @@ class History:
         given: dict[str, Any],
         predicted: np.ndarray,
         weights: np.ndarray,
-        loss: float,
+        scores: np.ndarray,
     ) -> None:
-        """Record a regressor's rows, the means `predicted` before each, and their total loss."""
+        """Record a regressor's rows, their `predicted` means, and their weighted `scores`."""
         y = given["y"]
         baseline = Baseline(*self.baseline)
         sizes = given.get("trials", given.get("exposure", np.ones(len(y))))
-        self._add(weights, loss, [baseline.learn_then_score(family, y, sizes, weights)])
+        base_scores = baseline.learn_then_score(family, y, sizes, weights)
+        if family == "normal":
+            # Until the noise has a scale, one row's density can outweigh thousands.
+            weights = weights * (self.rows + np.arange(len(y)) >= _FEWEST_ROWS)
+        used = weights > 0
+        self._add(weights, -scores[used].sum(), [-weights[used] @ base_scores[used]])
         self.baseline = list(vars(baseline).values())
         self.unit = self.unit or [baseline.mean, baseline.variance**0.5 or 1.0]
-        places = 16 * np.arcsinh((predicted - self.unit[0]) / self.unit[1])
-        self._bin(places.clip(-400, 400), weights, predicted, y)
+        distances = (predicted - self.unit[0]) / self.unit[1]
+        self._bin(16 * np.arcsinh(distances.clip(-1e9, 1e9)), weights, predicted, y)
 
     def _add(self, weights: np.ndarray, loss: float, rest: Any) -> None:
         sums = np.array([len(weights), weights.sum(), loss, *rest])

@@ -31,8 +31,7 @@ class Learner:
         schema = self.notes.schema
         positions = schema.positions(self.table)
         self.unlabelled = 0
-        for cells in self.table.chunks():
-            values = schema.read(cells, positions)
+        for values in self.table.ahead(lambda cells: schema.read(cells, positions)):
             self.unlabelled += values.columns[0].null_count
             values = values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
             if len(values.rows):
@@ -67,11 +66,10 @@ class Learner:
             predicted, scores = self.model.score_then_fit(**given, **self._classes)
         self.notes.looks_sorted |= any(w.category is OrderWarning for w in caught)
         weights = given.get("sample_weight", np.ones(len(scores)))
-        loss = -weights[weights > 0] @ scores[weights > 0]
         if schema.classes is None:
-            history.add_values(schema.family, given, predicted, weights, loss)
+            history.add_values(schema.family, given, predicted, weights, scores)
         else:
-            history.add_labels(given["y"][:, None] == self.model.classes_, predicted, weights, loss)
+            history.add_labels(given["y"][:, None] == self.model.classes_, predicted, weights)
 
     def _check_times(self, times: np.ndarray, rows: np.ndarray) -> None:
         last = self.notes.last_time

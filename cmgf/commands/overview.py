@@ -3,6 +3,7 @@
 from typing import Any
 
 from cmgf.commands.notes import Notes
+from cmgf.commands.wording import counted
 
 _FAMILIES = {
     "bernoulli": "logistic regression",
@@ -25,7 +26,7 @@ def overview(model: Any, notes: Notes) -> dict[str, Any]:
     loss = base = None
     if notes.history.rows:
         _, weight, *totals = notes.history.losses(schema.classes is not None).sum(axis=0).tolist()
-        loss, base = (total / (weight or 1) for total in totals)
+        loss, base = (total / weight if weight else None for total in totals)
     return {
         "target": target and target.name,
         "family": schema.family,
@@ -53,7 +54,7 @@ def headline(view: dict[str, Any]) -> str:
     elif view["classes"]:
         subject += f" ({len(view['classes'])} classes)"
     kind = _FAMILIES[view["family"]]
-    return f"{kind[0].upper()}{kind[1:]} of {subject} on {view['rows']:,} rows"
+    return f"{kind[0].upper()}{kind[1:]} of {subject} on {counted(view['rows'], 'row')}"
 
 
 def facts(view: dict[str, Any]) -> list[str]:

@@ -14,12 +14,12 @@ import pyarrow.csv
 
 import cmgf
 from cmgf.commands import terminal
-from cmgf.commands.files import check_output, reading
+from cmgf.commands.files import check_output, is_standard_output, reading
 from cmgf.commands.notes import Notes
 from cmgf.files import replacing
 from cmgf.tables.choosing import ID_LIKE, adapt
 from cmgf.tables.schema import Schema
-from cmgf.tables.table import Dialect, Table
+from cmgf.tables.table import Dialect
 from refimpl.model.errors import InputError
 
 _FORMULA = r"^[=+\-@\t\r\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
@@ -30,13 +30,14 @@ def predict(
     source: Path, path: Path, dialect: Dialect, output: Path | None, level: float, keep: list[str]
 ) -> None:
     """Write the predictions of the model at `source`, after the columns to `keep`."""
+    output = None if output is None or is_standard_output(output) else output
     check_output(output, source, path)
     if not 0 < level < 1:
         raise InputError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
     model = cmgf.load(source)
     schema = Notes.of(model).schema
     with reading(path), terminal.progress() as bar:
-        table = Table(path, dialect, schema.names)
+        table = schema.table(path, dialect)
         positions = schema.positions(table)
         ids = [name for name, why in schema.left_out.items() if why == ID_LIKE]
         kept = table.positions(keep) or [positions[name] for name in ids if name in positions]
@@ -44,7 +45,7 @@ def predict(
 
         def results() -> Iterator[pa.Table]:
             done = 0
-            for cells in table.chunks():
+            for cells in table.ahead():
                 given = schema.arguments(schema.read(cells, positions))
                 made = {"row": cells.rows} | _predictions(model, schema, given, level)
                 copied = {_unused(table.names[j], made): cells.columns[j] for j in kept}

@@ -51,7 +51,7 @@ def report(source: Path, output: Path) -> Path:
         intercepts=intercepts,
         reach=overview.reach(effects),
         paths=[(label(weight), charts.path(history, weight)) for weight in followed],
-        loss=charts.loss(history, labelled) if history.rows else None,
+        loss=charts.loss(history, labelled) if view["log_loss"] is not None else None,
         calibration=charts.calibration(history, labelled) if history.bins else None,
     )
     with replacing(output) as file:

@@ -78,7 +78,10 @@ def _weights(weights: list[dict[str, Any]], top: int | None, width: int) -> Tabl
         table.add_column("per sd, or per level", no_wrap=True)
     reach = overview.reach(effects)
     for weight in intercepts + effects:
-        cells = [_plain(label(weight)), *(f"{weight[key]:.4g}" for key in ("mean", "low", "high"))]
+        cells = [
+            _plain(label(weight)),
+            *(Text(f"{weight[key]:.4g}") for key in ("mean", "low", "high")),
+        ]
         if bars and reach and weight["column"] is not None:
             cells.append(_interval(weight, reach))
         table.add_row(*cells)

@@ -1,43 +1,22 @@
-"""Decides from a survey what each column is, and which family suits the target."""
+"""Decides from a survey what the model makes of each column."""
 
 import re
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-
-from cmgf.tables import cells as parse
-from cmgf.tables.schema import CLASSIFIERS, Column, Schema
+from cmgf.limits import MAX_WEIGHTS
+from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
 from cmgf.tables.tally import MAX_LEVELS, Tally
+from cmgf.tables.targets import Choices, choose_target
 from refimpl.model.errors import InputError, LimitError
 
 ID_LIKE = "id-like"
 _ID_NAME = re.compile(
-    r"(?i:(^|[ _.-])(id|uuid|guid)$|^id[ _.-]|^(index|row[ _.]?(names?|number)?|unnamed: 0)$)"
+    r"(?i:(^|[ _.-])(id|uuid|guid)$|^id[ _.-]"
+    r"|^(index|row[ _.]?(names?|number)?|unnamed: 0|__index.*)$)"
     r"|[a-z]I[Dd]$"
 )
-_PAIRS = ((0, 1), ("no", "yes"), ("false", "true"), ("n", "y"))
-_ANSWERS = ("no", "n", "y")
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the user said about columns: names, or numbers from 1. None leaves it to the survey."""
-
-    target: str | None = None
-    family: str | None = None
-    classes: list[str] | None = None
-    columns: list[str] | None = None
-    ignore: list[str] | None = None
-    categorical: list[str] | None = None
-    time: str | None = None
-    exposure: str | None = None
-    trials: str | None = None
-    weight: str | None = None
 
 
 def choose(table: Table, choices: Choices) -> tuple[Schema, Survey]:
@@ -61,11 +40,11 @@ def choose(table: Table, choices: Choices) -> tuple[Schema, Survey]:
     named_ids = {j for j in features if _ID_NAME.search(table.names[j])} - listed
     survey = Survey(table, [*roles, *features], {target} | categorical | named_ids)
 
-    family, labels, classes = _target(survey, target, choices, target in categorical)
-    columns, left_out = [labels], {}
+    family, labels, classes = choose_target(survey, target, choices, target in categorical)
+    columns, left_out, terms = [labels], {}, {}
     for j, role in list(roles.items())[1:]:
         kind = "date" if role == "times" and survey[j].kind == "date" else "number"
-        columns.append(Column(table.names[j], role, kind, survey.form(j, kind)))
+        columns.append(survey.column(j, role, kind))
     for j in features:
         tally = survey[j]
         coded = j in named_ids and tally.kind == "number" and tally.moments["point"].whole
@@ -75,8 +54,29 @@ def choose(table: Table, choices: Choices) -> tuple[Schema, Survey]:
         if reason := _why_not(tally, kind, asked=j in listed | categorical):
             left_out[tally.name] = reason
         else:
-            columns.append(_column(survey, j, "X", kind, exact=j in categorical))
+            columns.append(survey.column(j, "X", kind, exact=j in categorical))
+            terms[tally.name] = (
+                len({*map(columns[-1].level, tally.levels)}) if kind == "category" else 1
+            )
+    if not terms and (texts := [name for name in left_out if survey[table.position(name)].levels]):
+        raise InputError(
+            f"no column is left to learn from: {texts[0]!r} is {left_out[texts[0]]}. "
+            "To fit an intercept alone, name it in --ignore"
+        )
+    _check_size(terms, len(classes) if classes and len(classes) > 2 else 1)
     return Schema(family, columns, table.names, table.has_header, classes, left_out), survey
+
+
+def _check_size(terms: dict[str, int], classes: int) -> None:
+    """Too many weights are refused now, and not after learning most of them."""
+    size = classes * (1 + sum(terms.values()))
+    if size > MAX_WEIGHTS:
+        largest = sorted(terms, key=lambda name: -terms[name])[:3]
+        listed = ", ".join(f"{name} ({classes * terms[name]:,})" for name in largest)
+        raise LimitError(
+            f"it needs {size:,} weights, and the limit is {MAX_WEIGHTS:,}. Leave columns out with "
+            f"--ignore or --columns. These need the most: {listed}"
+        )
 
 
 def adapt(schema: Schema, table: Table, positions: dict[str, int]) -> tuple[Schema, Survey]:
@@ -118,85 +118,3 @@ def _why_not(tally: Tally, kind: str, asked: bool) -> str | None:
     if kind == "category" and distinct >= 10 and distinct > 0.8 * tally.levels.total():
         return ID_LIKE
     return ID_LIKE if kind == "number" and tally.moments["point"].counts_rows else None
-
-
-def _column(survey: Survey, j: int, role: str, kind: str, exact: bool) -> Column:
-    tally = survey[j]
-    if kind != "category":
-        return Column(tally.name, role, kind, survey.form(j, kind))
-    if exact:
-        return Column(tally.name, role, kind)
-    alike = defaultdict(list)
-    for text in sorted(tally.levels, key=lambda text: (-tally.levels[text], text)):
-        alike[parse.level_key(text)].append(text)
-    for key, texts in alike.items():
-        if len(texts) == 1:
-            continue
-        # Case alone tells short codes apart, as in the genotypes AA, Aa and aa.
-        if len(key) <= 2 and key not in _ANSWERS and len({t.rstrip(".") for t in texts}) > 1:
-            raise InputError(
-                f"column {tally.name!r} has both {texts[0]!r} and {texts[1]!r}. Spell them alike, "
-                "or keep them apart with --categorical"
-            )
-        survey.remarks.append(f"In {tally.name}, {' and '.join(texts)} count as one level.")
-    spellings = {key: texts[0] for key, texts in alike.items() if key != texts[0]}
-    return Column(tally.name, role, kind, None, spellings)
-
-
-def _target(
-    survey: Survey, j: int, choices: Choices, exact: bool
-) -> tuple[str, Column, list[Any] | None]:
-    """The family, the target's column and its classes."""
-    tally, family = survey[j], choices.family
-    if not tally.filled and not tally.levels:
-        raise InputError(f"the target column {tally.name!r} is empty")
-    counted = bool(choices.trials or choices.exposure)
-    numeric = (
-        counted or family not in (None, *CLASSIFIERS) or (tally.kind == "number" and not exact)
-    )
-    column = _column(survey, j, "y", "number" if numeric else "category", exact)
-    texts = pa.array(choices.classes or [*tally.levels], pa.string())
-    classes = sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
-    labelled = not numeric or choices.classes or (len(classes) <= 2 and not counted)
-    if family not in CLASSIFIERS and (family or not labelled):
-        family = family or _numeric_family(tally, column, choices)
-        if (family == "binomial") != bool(choices.trials):
-            raise InputError("--family binomial and --trials go together")
-        if choices.exposure and family not in ("poisson", "negative_binomial"):
-            raise InputError("--exposure is for counts: pass --family poisson or negative_binomial")
-        return family, column, None
-    if counted:
-        raise InputError("--exposure and --trials are for counts, not for classes")
-    if tally.overflows and not choices.classes:
-        raise LimitError(f"the target {tally.name!r} has over {MAX_LEVELS:,} classes")
-    if numeric and any(label % 1 for label in classes):
-        column = _column(survey, j, "y", "category", exact)
-        classes = sorted({level for text in texts.to_pylist() if (level := column.level(text))})
-    elif numeric:
-        classes = [*map(int, classes)]
-    if len(classes) == 1:
-        classes = _pair(classes[0], column)
-    if family == "bernoulli" and len(classes) > 2:
-        raise InputError(f"the target {tally.name!r} has {len(classes)} classes, not two")
-    return CLASSIFIERS[len(classes) > 2], column, classes
-
-
-def _pair(label: Any, column: Column) -> list[Any]:
-    """Both classes, when only one has come up."""
-    key = parse.level_key(label) if isinstance(label, str) else label
-    for pair in _PAIRS:
-        if key in pair:
-            return sorted(label if other == key else other for other in pair)
-    raise InputError(
-        f"the target {column.name!r} is always {label!r}. Name all its classes with --classes"
-    )
-
-
-def _numeric_family(tally: Tally, column: Column, choices: Choices) -> str:
-    numbers = tally.moments[str(column.form)]
-    if choices.trials:
-        return "binomial"
-    counts = numbers.whole and numbers.least >= 0
-    if choices.exposure or (counts and numbers.variance > 0.7 * numbers.mean):
-        return "negative_binomial" if numbers.variance > 1.3 * numbers.mean else "poisson"
-    return "normal"

@@ -1,12 +1,17 @@
-"""The one DuckDB connection. Paths, names and cells reach it as parameters, never as SQL."""
+"""The one DuckDB database. Paths, names and cells reach it as parameters, never as SQL."""
 
 from functools import cache
 
 import duckdb
 
 
-@cache
 def connection() -> duckdb.DuckDBPyConnection:
+    """A connection for one query, since two threads may not share one."""
+    return _database().cursor().execute("SET enable_progress_bar = false")
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
     """An in-memory database that downloads nothing and counts time in UTC."""
     database = duckdb.connect(
         config={
@@ -16,5 +21,5 @@ def connection() -> duckdb.DuckDBPyConnection:
             "threads": 1,
         }
     )
-    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    database.execute("SET GLOBAL TimeZone = 'UTC'")
     return database

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmgf.tables.database import connection
-from cmgf.tables.layout import Layout, single_spaced
+from cmgf.tables.layout import Layout, unaligned
 from refimpl.model.errors import InputError, LimitError
 
 BLOCK_CHARACTERS = 2**21
@@ -76,10 +76,11 @@ def split(block: str, text: TextIO, layout: Layout) -> Iterator[Chunk]:
         if not done:
             block = _blank_top(block, layout)
         cells, limit = _parse(block, layout, done), len(block) + MAX_ROW_CHARACTERS
-        while cells[0][-1].as_py() != _END:
+        while cells[0][-1:].to_pylist() != [_END]:
             more = _through_closing_quote(text, limit - len(block))
             if not more:
-                raise InputError(f"a quote opens in row {done + len(cells)} and never closes")
+                row = done + len(cells) + 1 - cells[layout.width - 1][-1:].null_count
+                raise InputError(f"a quote opens in row {row} and never closes")
             block += more
             cells = _parse(block, layout, done)
         count = len(cells) - 1
@@ -102,14 +103,13 @@ def _through_closing_quote(text: TextIO, room: int) -> str:
     while room > 0 and (line := text.readline(room)):
         lines.append(line)
         room -= len(line)
-        if line.count('"') % 2:
+        if '"' in line.replace('""', ""):
             return "".join(lines).removesuffix("\n") + "\n"
     return ""
 
 
 def _parse(block: str, layout: Layout, done: int) -> pa.Table:
-    if layout.separator == " ":
-        block = single_spaced(block)
+    block, separator = unaligned(block, layout.separator)
     if block.startswith("\n") or "\n\n" in block:
         # DuckDB would skip empty lines, which have a row number too.
         block = ("\n" + block).replace("\n\n", "\n\v\n").replace("\n\n", "\n\v\n")[1:]
@@ -119,7 +119,7 @@ def _parse(block: str, layout: Layout, done: int) -> pa.Table:
         parameters = {
             "path": str(path),
             "columns": {f"c{j}": "VARCHAR" for j in range(layout.width + 1)},
-            "separator": layout.separator,
+            "separator": separator,
             "never": "\x1f",
         }
         try:

@@ -35,9 +35,12 @@ class Layout:
     titles: list[int]
 
 
-def single_spaced(text: str) -> str:
-    """Columns that are aligned with spaces, as columns with one space between them."""
-    return "\n".join(" ".join(line.split()) for line in text.split("\n"))
+def unaligned(text: str, separator: str) -> tuple[str, str]:
+    """The text and its separator, with a tab for each gap if columns are aligned with spaces."""
+    if separator != " ":
+        return text, separator
+    split = re.compile(r'"[^"]*"(?:"[^"]*")*|\S+').findall if '"' in text else str.split
+    return "\n".join("\t".join(split(line)) for line in text.split("\n")), "\t"
 
 
 def find_layout(
@@ -79,9 +82,9 @@ def find_layout(
 
 def _sample(text: str, separator: str) -> Sample:
     lines = "".join(islice(io.StringIO(text), 5 * _SAMPLE_ROWS))
-    lines = single_spaced(lines) if separator == " " else lines
+    lines, separator = unaligned(lines, separator)
     csv.field_size_limit(max(csv.field_size_limit(), len(lines)))
-    reader = csv.reader(io.StringIO(lines), delimiter=separator, skipinitialspace=separator != " ")
+    reader = csv.reader(io.StringIO(lines), delimiter=separator, skipinitialspace=True)
     return [[cell.strip() for cell in row] for row in islice(reader, _SAMPLE_ROWS)]
 
 
@@ -99,12 +102,14 @@ def _merit(rows: Sample, separator: str, keys: set[str]) -> tuple[float, ...]:
     cells = [cell for row in rows[:20] for cell in row[:50]]
     numeric = sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells) / len(cells)
     if separator == " ":  # prose and padding split at spaces too, so they come last
-        return (0.75 if share > 0.8 else 0,)
+        return (0.75 if share > 0.6 else 0,)
     return (1 if share >= 0.5 else 0.6, _named_row(rows, width, keys) is not None, share, numeric)
 
 
 def _is_full(row: list[str], width: int) -> bool:
     """Whether a row could be the header, unlike a title or a note."""
+    if len(row) == width > 1 and all(row[1:]):  # pandas leaves its index unnamed
+        return True
     return len(row) >= width - 1 and sum(map(bool, row)) >= max(min(width, 2), width // 2)
 
 

@@ -1,16 +1,17 @@
 """What a model makes of each column. It is saved with the model, so later files are read alike."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from cmgf.limits import MAX_MAGNITUDE
 from cmgf.tables import cells as parse
 from cmgf.tables.delimited import Chunk
-from cmgf.tables.survey import unreadable
-from cmgf.tables.table import Table
-from refimpl.model.errors import InputError
+from cmgf.tables.table import Dialect, Table
+from refimpl.model.errors import InputError, LimitError
 
 CLASSIFIERS = ("bernoulli", "categorical")
 
@@ -52,6 +53,11 @@ class Column:
         if np.count_nonzero(missing) > cells.null_count:
             i = int((missing & cells.is_valid().to_numpy(zero_copy_only=False)).argmax())
             raise unreadable(self.name, self.kind, rows[i], str(cells[i].as_py()))
+        if (huge := abs(values) > MAX_MAGNITUDE).any():
+            raise LimitError(
+                f"row {rows[huge.argmax()]}, column {self.name!r}: {values[huge][0]:g} is further "
+                f"from zero than the limit of {MAX_MAGNITUDE:g}"
+            )
         return pa.array(values, mask=missing if cells.null_count else None)
 
 
@@ -84,6 +90,12 @@ class Schema:
     def target(self) -> str:
         """The name of the target's column."""
         return self.columns[0].name
+
+    def table(self, path: Path, dialect: Dialect) -> Table:
+        """A later file. If the first had no header, a few rows of words are not taken for one."""
+        if not self.has_header and dialect.header is None:
+            dialect = replace(dialect, header=False)
+        return Table(path, dialect, self.names)
 
     def positions(self, table: Table) -> dict[str, int]:
         """Where each of the first file's columns is in `table`, by name or else by position."""
@@ -144,6 +156,14 @@ class Schema:
         if role == "sample_weight":
             return x >= 0, "a weight of zero or more"
         return True, ""
+
+
+def unreadable(name: str, kind: str, row: int, text: str) -> InputError:
+    """The error for a stray cell among numbers or dates."""
+    return InputError(
+        f"row {row}, column {name!r}: {text[:60]!r} is not a {kind} like the column's other cells. "
+        "Correct or empty the cell, or fit with the column in --categorical or --ignore"
+    )
 
 
 def _numpy(array: pa.Array) -> np.ndarray:

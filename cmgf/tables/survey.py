@@ -1,15 +1,19 @@
 """A first pass over a table, which settles how its numbers and dates are written."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
 
 from cmgf.tables import cells as parse
 from cmgf.tables.cells import FORMS
+from cmgf.tables.schema import Column, unreadable
 from cmgf.tables.table import Table
 from cmgf.tables.tally import Tally
 from cmgf.tables.tidying import TOTAL
 from refimpl.model.errors import InputError
+
+_ANSWERS = ("no", "n", "y")
 
 
 class Survey:
@@ -18,9 +22,10 @@ class Survey:
     def __init__(self, table: Table, columns: list[int], with_levels: Collection[int]) -> None:
         self._given = {"number": table.dialect.decimal, "date": table.dialect.dates}
         self._tallies = {j: Tally(table.names[j], j in with_levels) for j in columns}
+        self._separator = table.separator
         self.remarks: list[str] = []
         self.rows = 0
-        for chunk in table.chunks() if table.rereadable else table.head:
+        for chunk in table.ahead() if table.rereadable else table.head:
             for j, tally in self._tallies.items():
                 tally.add(chunk.columns[j], chunk.rows)
             self.rows += len(chunk.rows)
@@ -43,13 +48,37 @@ class Survey:
         if len(forms) == 1 or kind not in tally.ambiguous:
             return forms[0]
         row, text = tally.ambiguous[kind]
-        if kind == "number" and "," not in text:
+        # Semicolons are the mark of the countries where 1.234 is a whole number.
+        if kind == "number" and "," not in text and self._separator != ";":
             return "point"
         option = "--decimal point or comma" if kind == "number" else "--dates dmy or mdy"
         raise InputError(
             f"row {row}, column {tally.name!r}: {text!r} can be read in two ways, and no other "
             f"cell tells which. Pass {option}"
         )
+
+    def column(self, j: int, role: str, kind: str, exact: bool = False) -> Column:
+        """How to read a column. Unless `exact`, a level takes its commonest spelling."""
+        tally = self[j]
+        if kind != "category":
+            return Column(tally.name, role, kind, self.form(j, kind))
+        if exact:
+            return Column(tally.name, role, kind)
+        alike = defaultdict(list)
+        for text in sorted(tally.levels, key=lambda text: (-tally.levels[text], text)):
+            alike[parse.level_key(text)].append(text)
+        for key, texts in alike.items():
+            if len(texts) == 1:
+                continue
+            # Case alone tells short codes apart, as in the genotypes AA, Aa and aa.
+            if len(key) <= 2 and key not in _ANSWERS and len({t.rstrip(".") for t in texts}) > 1:
+                raise InputError(
+                    f"column {tally.name!r} has both {texts[0]!r} and {texts[1]!r}. Spell them "
+                    "alike, or keep them apart with --categorical"
+                )
+            self.remarks.append(f"In {tally.name}, {' and '.join(texts)} count as one level.")
+        spellings = {key: texts[0] for key, texts in alike.items() if key != texts[0]}
+        return Column(tally.name, role, kind, None, spellings)
 
     def _shown_form(self, kind: str) -> str | None:
         """The form of all those columns that fit only one."""
@@ -72,11 +101,3 @@ class Survey:
             ]
         if 2 * sum(sums) > len(sums):
             raise InputError(f"row {last_row} holds the totals of the rows above it. Delete it")
-
-
-def unreadable(name: str, kind: str, row: int, text: str) -> InputError:
-    """The error for a stray cell among numbers or dates."""
-    return InputError(
-        f"row {row}, column {name!r}: {text[:60]!r} is not a {kind} like the column's other cells. "
-        "Correct or empty the cell, or fit with the column in --categorical or --ignore"
-    )

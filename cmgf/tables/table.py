@@ -9,7 +9,8 @@ import sys
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -29,6 +30,7 @@ from refimpl.model.errors import InputError, LimitError
 
 # A table of at most this many chunks stays in memory, so even a pipe can be read again.
 HEAD_CHUNKS = 6
+_ENDS = {"first": "1", "last": "-1"}
 _PARQUET_CELLS = 2**18
 _OTHER_FORMATS = {
     b"PK\3\4": "an Excel workbook or a zip archive",
@@ -56,10 +58,10 @@ class Table:
     """The table at `path` ("-" is standard input). A header should hold an `expected` name."""
 
     def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = ()) -> None:
-        self.path, self.dialect, self._expected = path, dialect, expected
+        self.path, self.dialect, self._expected = path, dialect, set(expected) - set(_ENDS)
         self.names: list[str] = []
         self.has_header = True
-        self.format = "Parquet"
+        self.separator: str | None = None
         self._skipped: dict[str, set[int]] = {}
         self._rest = self._read()
         self.head = list(islice(self._rest, HEAD_CHUNKS + 1))
@@ -75,6 +77,27 @@ class Table:
         else:
             yield from self.head
         yield from self._rest
+
+    def ahead(self, convert: Callable[[Chunk], Chunk] = lambda cells: cells) -> Iterator[Chunk]:
+        """The converted `chunks`. Those of a large file are read while the last is in use."""
+        converted = map(convert, self.chunks())
+        # A thread that waits on a pipe would keep the program from ending.
+        if self._in_memory or not self.rereadable:
+            yield from converted
+            return
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, converted, None)
+            while (chunk := coming.result()) is not None:
+                coming = thread.submit(next, converted, None)
+                yield chunk
+
+    @property
+    def format(self) -> str:
+        """How the file was read, in words."""
+        if self.separator is None:
+            return "Parquet"
+        between = SEPARATORS.get(self.separator, repr(self.separator))
+        return f"separated by {between}{'' if self.has_header else ', no header'}"
 
     @property
     def remarks(self) -> list[str]:
@@ -117,8 +140,7 @@ class Table:
         block = delimited.read_block(text).removeprefix("\ufeff")
         layout = find_layout(block, self._expected, self.dialect.separator, self.dialect.header)
         self._name(layout.header or [""] * layout.width)
-        self.has_header = layout.header is not None
-        self.format = "separated by " + SEPARATORS.get(layout.separator, repr(layout.separator))
+        self.has_header, self.separator = layout.header is not None, layout.separator
         for row in layout.titles:
             self._skip(row, "text above the table")
         return tidied(delimited.split(block, text, layout), layout, self._skip)
@@ -157,7 +179,7 @@ class Table:
         found = self.find(name)
         if found is not None:
             return found
-        number = {"first": "1", "last": "-1"}.get(name, name)
+        number = _ENDS.get(name, name)
         if re.fullmatch(r"-?[1-9]\d*", number) and abs(int(number)) <= len(self.names):
             return int(number) - 1 if int(number) > 0 else len(self.names) + int(number)
         if not self.has_header:

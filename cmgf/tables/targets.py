@@ -1,0 +1,102 @@
+"""Decides which family suits the target, and what its classes are."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cmgf.limits import MAX_CLASSES
+from cmgf.tables import cells as parse
+from cmgf.tables.schema import CLASSIFIERS, Column
+from cmgf.tables.survey import Survey
+from cmgf.tables.tally import Tally
+from refimpl.model.errors import InputError, LimitError
+
+_PAIRS = ((0, 1), ("no", "yes"), ("false", "true"), ("n", "y"))
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user said about columns: names, or numbers from 1. None leaves it to the survey."""
+
+    target: str | None = None
+    family: str | None = None
+    classes: list[str] | None = None
+    columns: list[str] | None = None
+    ignore: list[str] | None = None
+    categorical: list[str] | None = None
+    time: str | None = None
+    exposure: str | None = None
+    trials: str | None = None
+    weight: str | None = None
+
+
+def choose_target(
+    survey: Survey, j: int, choices: Choices, exact: bool
+) -> tuple[str, Column, list[Any] | None]:
+    """The family, the target's column and its classes."""
+    tally, family = survey[j], choices.family
+    if not tally.filled and not tally.levels:
+        raise InputError(f"the target column {tally.name!r} is empty")
+    if choices.classes and tally.kind == "number":
+        exact = exact or bool(np.isnan(parse.values(pa.array(choices.classes), "point")).any())
+    counted = bool(choices.trials or choices.exposure)
+    numeric = (
+        counted or family not in (None, *CLASSIFIERS) or (tally.kind == "number" and not exact)
+    )
+    column = survey.column(j, "y", "number" if numeric else "category", exact)
+    texts = pa.array(choices.classes or [*tally.levels], pa.string())
+    classes = sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
+    labelled = not numeric or choices.classes or (len(classes) <= 2 and not counted)
+    if family not in CLASSIFIERS and (family or not labelled):
+        family = family or _numeric_family(tally, column, choices)
+        if (family == "binomial") != bool(choices.trials):
+            raise InputError("--family binomial and --trials go together")
+        if choices.exposure and family not in ("poisson", "negative_binomial"):
+            raise InputError("--exposure is for counts: pass --family poisson or negative_binomial")
+        return family, column, None
+    if counted:
+        raise InputError("--exposure and --trials are for counts, not for classes")
+    if len(classes) > MAX_CLASSES:
+        raise LimitError(
+            f"the target {tally.name!r} has more classes than the limit, {MAX_CLASSES}"
+        )
+    if numeric and any(label % 1 or abs(label) > 2**53 for label in classes):
+        column = survey.column(j, "y", "category", exact)
+        classes = sorted({level for text in texts.to_pylist() if (level := column.level(text))})
+    elif numeric:
+        classes = [*map(int, classes)]
+    if len(classes) == 1:
+        classes = _pair(classes[0], column)
+    if family == "bernoulli" and len(classes) > 2:
+        raise InputError(f"the target {tally.name!r} has {len(classes)} classes, not two")
+    if len(classes) > 2 and tally.levels.total() > 10 * len(classes):
+        counts: Counter[str | None] = Counter()
+        for text, count in tally.levels.items():
+            counts[column.level(text)] += count
+        if rare := [repr(label) for label, count in counts.items() if count == 1]:
+            survey.remarks.append(f"Classes with one row, perhaps misspelt: {', '.join(rare)}.")
+    return CLASSIFIERS[len(classes) > 2], column, classes
+
+
+def _pair(label: Any, column: Column) -> list[Any]:
+    """Both classes, when only one has come up."""
+    key = parse.level_key(label) if isinstance(label, str) else label
+    for pair in _PAIRS:
+        if key in pair:
+            return sorted(label if other == key else other for other in pair)
+    raise InputError(
+        f"the target {column.name!r} is always {label!r}. Name all its classes with --classes"
+    )
+
+
+def _numeric_family(tally: Tally, column: Column, choices: Choices) -> str:
+    numbers = tally.moments[str(column.form)]
+    if choices.trials:
+        return "binomial"
+    counts = numbers.whole and numbers.least >= 0
+    if choices.exposure or (counts and numbers.variance > 0.7 * numbers.mean):
+        return "negative_binomial" if numbers.variance > 1.3 * numbers.mean else "poisson"
+    return "normal"
