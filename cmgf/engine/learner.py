@@ -191,11 +191,12 @@ class Learner(ABC):
             if drift is not None:
                 moved = inputs * drift if drift.ndim == 1 else inputs @ drift
                 extra = unseen + rows.gaps * np.vecdot(moved, inputs)
-            extra = extra[:, None, None] * np.eye(*shape) if shape else extra
+            extra = extra[:, None, None] * np.eye(shape[0]) if shape else extra
             means.append(design.times(belief.mean) + design.offsets)
             variances.append(design.variances(beliefs.square_root(belief).root) + extra)
         shares, predictor = softmax(self.scores)[:, None], (np.array(means), np.array(variances))
-        return Mixture(self.options, self.noises, shares, *predictor, rows.trials)
+        usual = self.prior.level + design.offsets
+        return Mixture(self.options, self.noises, shares, *predictor, rows.trials, usual)
 
     def posterior(self) -> Gaussian:
         """The members' mean and covariance, in the user's units."""

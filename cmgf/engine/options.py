@@ -1,5 +1,6 @@
 """An estimator's parameters, validated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -25,7 +26,7 @@ class Options:
     fit_intercept: bool
 
     @classmethod
-    def checked(cls, family: str, blocks: int, parameters: dict[str, Any]) -> Self:
+    def checked(cls, family: str, blocks: int, parameters: Mapping[str, Any]) -> Self:
         if not isinstance(parameters["fit_intercept"], bool | np.bool_):
             raise InputError(f"fit_intercept must be a bool, not {parameters['fit_intercept']!r}")
         return cls(

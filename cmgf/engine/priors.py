@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cmgf.engine import weights
 from cmgf.engine.options import Options
 from refimpl import SquareRootGaussian, beliefs
 from refimpl.laplace import inverse_root
@@ -76,6 +77,17 @@ class Factor(NamedTuple):
         base = beliefs.square_root(posterior)
         mean, root = prior.whitened(groups, base)
         return cls(base, np.eye(len(mean)) - root.T @ root, root.T @ mean, surprise - mean @ mean)
+
+    def about(self, base: SquareRootGaussian, matrix: Array) -> Self:
+        """The same factor about a new base, whose weights `matrix` takes to those of the old one."""
+        old, new = self.base, weights.mapped(base, matrix)
+        u, root = (
+            np.linalg.solve(old.root, new.mean - old.mean),
+            np.linalg.solve(old.root, new.root),
+        )
+        shift = self.shift - self.precision @ u
+        misfit = self.misfit - (self.shift + shift) @ u
+        return type(self)(base, root.T @ self.precision @ root, root.T @ shift, misfit)
 
     def cleaned(self) -> Self:
         """The factor without its rounding, which a far smaller noise would take for data."""

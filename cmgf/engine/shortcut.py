@@ -11,14 +11,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from cmgf.engine import threads
 from cmgf.engine.batches import checked_batch
 from cmgf.engine.learner import Learner
+from cmgf.engine.mixture import averaged, tamed
+from cmgf.features.scaling import LEAP
 from cmgf.features.vocabulary import INTERCEPT
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import Bernoulli, Linearisation, Predictive, beliefs, sites, tilted
 from refimpl.model.arrays import NUMPY, Array
+from refimpl.model.rates import RETENTION
 from refimpl.model.rows import Likelihood, Rows
 
 _MOST_PENDING = 1024
@@ -31,20 +35,16 @@ _RECORDS = (
 class Shortcut:
     """A learner's belief, ahead of its bookkeeping by the `pending` rows."""
 
-    @staticmethod
-    def suits(learner: Learner) -> bool:
-        single = len(learner.beliefs) == 1 and learner.options.blocks == 1
-        timed = getattr(learner, "clock", None) is not None
-        begun = learner.count > 0 and learner.vocabulary.width > 0 and not learner.lacks_unit
-        return single and begun and not timed
-
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, member: int = 0) -> None:
         vocabulary, self.learner = learner.vocabulary, learner
-        self.vocabulary, self.belief = vocabulary, learner.beliefs[0]
-        self.family = learner.options.likelihood(learner.noises[0])
+        self.vocabulary, self.belief = vocabulary, learner.beliefs[member]
+        self.family = learner.options.likelihood(learner.noises[member])
+        self.classes = np.eye(learner.options.blocks) if self.family.predictor_shape else None
         self.binary = isinstance(self.family, Bernoulli)
-        drift = learner.drifts()[0]
-        self.drift = drift if drift is None or drift.ndim == 2 else np.diag(drift)
+        self.drift = drift = learner.drifts()[member]
+        if drift is not None:
+            matrix = drift if drift.ndim == 2 else np.diag(drift)
+            self.drift = np.kron(np.eye(learner.options.blocks), matrix)
         self.centre, self.inverse = learner.units.centre, learner.units.inverse
         self.still = np.flatnonzero(learner.scaling.scale == 0)
         self.blank = np.array([1.0 * (term == INTERCEPT) for term in vocabulary.terms])
@@ -52,6 +52,7 @@ class Shortcut:
         for t, term in enumerate(vocabulary.terms):
             if term.kind == "level":
                 self.levels.setdefault(term.column, {})[term.level] = t
+        self.may_leap = learner.options.automatic and drift is None
         self.room = min(learner.next_tuning() - learner.count, _MOST_PENDING)
         self.pending: list[tuple] = []
         # The event last seen, since one that is predicted is usually learnt next.
@@ -64,6 +65,12 @@ class Shortcut:
         _, mean, variance, _ = step[1]
         if self.binary:
             return tilted.probability_of_one(mean, variance)
+        if self.classes is not None:
+            # One call for every label, where `Predictive` makes one call a label.
+            labels = Likelihood(NUMPY, self.family, Rows(np.arange(len(mean), dtype=float)))
+            tiled = (np.broadcast_to(x, (len(mean), *x.shape)) for x in (mean, variance))
+            return self.family.mean(NUMPY, sites.match_moments(labels, *tiled)[1])
+        mean, variance = tamed(self.learner.options, self.learner.prior.level, mean, variance)
         return Predictive(self.family, np.array([mean]), np.array([variance])).mean()[0]
 
     def learn(self, x: Any, y: float) -> bool:
@@ -79,7 +86,7 @@ class Shortcut:
         else:
             likelihood = Likelihood(NUMPY, self.family, Rows(np.float64(y)))
             site, log_z = sites.match_moments(likelihood, mean, variance)
-        if not math.isfinite(log_z + site.shift):
+        if not math.isfinite(log_z):
             return False
         self.belief = beliefs.absorb(belief, projection, site)
         self.pending.append((self.key, y, mean, variance, *site, log_z))
@@ -88,16 +95,7 @@ class Shortcut:
 
     def closed(self) -> Learner:
         """A learner that has caught up with the pending rows."""
-        learner, (keys, y, *columns) = copy.copy(self.learner), zip(*self.pending, strict=True)
-        cells = np.frombuffer(b"".join(keys)).reshape(len(keys), -1)
-        rows = checked_batch(learner.options, cells, np.array(y, float), {})
-        if self.drift is not None:
-            rows = replace(rows, gaps=np.ones(len(rows)))
-        records = {name: np.array([x]) for name, x in zip(_RECORDS, columns, strict=True)}
-        learner.beliefs = (self.belief,)
-        with threads.suited(learner.size):
-            learner.absorbed(rows, learner.units.design(self.vocabulary, cells), records, records)
-        return learner
+        return _caught_up([self])
 
     def _projected(self, x: Any) -> Any:
         """The belief at the event, and its view of the event's predictor."""
@@ -109,10 +107,12 @@ class Shortcut:
         if not math.sqrt(cells.dot(cells)) <= MAX_MAGNITUDE:
             return None
         inputs, belief = self._inputs(cells), self.belief
-        if inputs is None:
+        if inputs is None or (self.may_leap and inputs.dot(inputs) > LEAP**2):
             return None
         if self.drift is not None:
             belief = beliefs.drift(belief, Linearisation(1.0, 0.0, self.drift))
+        if self.classes is not None:
+            inputs = (self.classes[:, :, None] * inputs).reshape(len(self.classes), -1)
         step: Any = belief, beliefs.project(belief, inputs)
         self.key, self.step = key, step
         return step
@@ -131,7 +131,10 @@ class Shortcut:
                 x[j] = terms.get(x[j]) if type(x[j]) is str else None
         elif type(x) not in (np.ndarray, list, tuple) or not vocabulary.plain:
             return None
-        x = np.asarray(x)
+        try:
+            x = np.asarray(x)
+        except ValueError:
+            return None
         if x.shape != (vocabulary.width,) or x.dtype.kind not in "fiub":
             return None
         return x.astype(float, copy=False)
@@ -149,3 +152,55 @@ class Shortcut:
             return None
         inputs[vocabulary.number_terms] = (numbers - self.centre) * self.inverse
         return inputs
+
+
+class BankShortcut:
+    """A `Shortcut` for each rate of drift, and the scores that mix them."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.members = [Shortcut(learner, m) for m in range(len(learner.beliefs))]
+        self.scores, self.pending = learner.scores, self.members[0].pending
+
+    @property
+    def room(self) -> int:
+        return self.members[0].room
+
+    def expected(self, x: Any) -> Any:
+        means = [member.expected(x) for member in self.members]
+        return None if means[0] is None else averaged(softmax(self.scores), np.array(means))
+
+    def learn(self, x: Any, y: float) -> bool:
+        before = [dict(vars(member)) for member in self.members], len(self.pending)
+        if all(member.learn(x, y) for member in self.members):
+            self.scores = RETENTION * self.scores + [each.pending[-1][-1] for each in self.members]
+            return True
+        for member, state in zip(self.members, before[0], strict=True):
+            vars(member).update(state)
+            del member.pending[before[1] :]
+        return False
+
+    def closed(self) -> Learner:
+        return _caught_up(self.members)
+
+
+def opened(learner: Learner) -> Shortcut | BankShortcut | None:
+    """A shortcut for the learner, unless its next event cannot be an ordinary one."""
+    timed = getattr(learner, "clock", None) is not None
+    if timed or learner.lacks_unit or not (learner.count and learner.vocabulary.width):
+        return None
+    return Shortcut(learner) if len(learner.beliefs) == 1 else BankShortcut(learner)
+
+
+def _caught_up(members: list[Shortcut]) -> Learner:
+    learner = copy.copy(members[0].learner)
+    columns = [list(zip(*member.pending, strict=True)) for member in members]
+    keys, y = columns[0][:2]
+    cells = np.frombuffer(b"".join(keys)).reshape(len(keys), -1)
+    rows = checked_batch(learner.options, cells, np.array(y, float), {})
+    if members[0].drift is not None:
+        rows = replace(rows, gaps=np.ones(len(rows)))
+    records = {name: np.array([x[i] for x in columns]) for i, name in enumerate(_RECORDS, 2)}
+    learner.beliefs = tuple(member.belief for member in members)
+    with threads.suited(learner.size):
+        learner.absorbed(rows, learner.units.design(learner.vocabulary, cells), records, records)
+    return learner

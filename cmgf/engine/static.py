@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from cmgf.engine import weights
 from cmgf.engine.learner import Learner
 from cmgf.engine.noise import Recent
 from cmgf.engine.priors import Exchange, Factor, exchanged
+from cmgf.features.scaling import Scaling
 from cmgf.features.vocabulary import Vocabulary
 from refimpl import Gaussian, propagation
 from refimpl.model.arrays import Array
@@ -18,6 +20,8 @@ from refimpl.model.results import Records
 from refimpl.model.rows import Rows
 
 _ROUNDS = 2
+_TIGHTENING = 1e3
+_MANY_WEIGHTS = 256  # past this a tuning, at d^3, costs more than the rows between two of them
 _STALENESS = 0.15
 _LEAST_SHORTENED_GAP, _LONG_STREAM = 64, 2**14
 
@@ -48,6 +52,17 @@ class StaticLearner(Learner):
         if new and self.memory:
             self._restate_memory(np.pad(self.memory.rows.inputs, ((0, 0), (0, new))))
 
+    def first_novelty(self, rows: Rows) -> int:
+        first, numbers = super().first_novelty(rows), self.vocabulary.numbers(rows.inputs)
+        return min(first, self.scaling.first_leap(numbers)) if self.options.automatic else first
+
+    def wake(self, row: Rows) -> None:
+        super().wake(row)
+        scaling, numbers = self.scaling, self.vocabulary.numbers(row.inputs)[0]
+        if self.options.automatic and (leaps := scaling.leaps(numbers)).any():
+            scale = np.where(leaps, abs(numbers - scaling.centre), scaling.scale)
+            self._exchange_prior(replace(scaling, scale=scale))
+
     def keep(self, rows: Rows, inputs: Array, records: Records) -> None:
         means, variances = records["predictor_means"], records["predictor_variances"]
         if self.options.family == "normal":
@@ -59,16 +74,15 @@ class StaticLearner(Learner):
         if self.capacity:
             stream = Stream(self.beliefs[0], self.capacity, memory=self.memory)
             own = {name: record[0] for name, record in records.items()}
-            self.memory = stream.remembering(
-                stream.belief, replace(rows, inputs=inputs), own
-            ).memory
+            stream = stream.remembering(stream.belief, replace(rows, inputs=inputs), own)
+            self.memory = stream.memory
 
     def tune(self) -> None:
         staleness = 0.0
         if self.recent:
             self.noises = self.recent.tuned(self.options, self.noises, 1.0)
         if self.options.automatic or self.options.family == "normal":
-            self._exchange_prior()
+            self._exchange_prior(self.scaling.updated(self.vocabulary))
         else:
             self.scaling = self.scaling.updated(self.vocabulary)
         if self.memory:
@@ -88,16 +102,25 @@ class StaticLearner(Learner):
         usual = self.count * (GROWTH - 1 if self.count < _LONG_STREAM else 1)
         allowed = (self.count - self.tuned) * _STALENESS / max(staleness, 1e-9)
         gap = min(usual, max(allowed, self.count / 10, _LEAST_SHORTENED_GAP))
+        # The weights that the rows have moved: unlike `size`, not the terms of rows yet to come.
+        moved = abs(self.beliefs[0].mean) > 1e-9 * np.sqrt(self.prior.of(self.groups()))
+        if (weights_in_use := np.count_nonzero(moved)) > _MANY_WEIGHTS:
+            gap = self.count * (3 if 8 * self.count < weights_in_use else 1)
         self.tuned, self.due = self.count, self.count + math.ceil(gap)
 
-    def _exchange_prior(self) -> None:
+    def _exchange_prior(self, scaling: Scaling) -> None:
         factor = Factor.within(self.beliefs[0], self.prior, self.groups(), self.surprise)
-        old, self.scaling = self.units, self.scaling.updated(self.vocabulary)
+        old, self.scaling = self.units, scaling
         if self.options.automatic:
-            base = weights.mapped(factor.base, old.matrix(self.vocabulary, self.scaling).T)
-            factor = factor._replace(base=base)
+            matrix, back = (
+                a.matrix(self.vocabulary, b) for a, b in permutations([self.scaling, old])
+            )
+            if abs(back).max() < _TIGHTENING:
+                factor = factor._replace(base=weights.mapped(factor.base, back.T))
+            else:
+                # An outlier has made the prior far tighter than the posterior, which is then no base.
+                factor = factor.about(self.centred_prior().belief(self.groups()), matrix.T)
             if self.memory:
-                matrix = self.scaling.matrix(self.vocabulary, old)
                 self._restate_memory(self.memory.rows.inputs @ matrix.T)
         self.adopt(self.exchange(factor, _ROUNDS))
 

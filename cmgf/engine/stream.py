@@ -28,10 +28,14 @@ def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
     first, total = learner.count, learner.count + len(rows)
     outcomes: list[Outcome] = []
 
-    def account(segment: Rows, inputs: Array, records: Records, foreseen: Records) -> None:
+    def account(
+        segment: Rows, inputs: Array, records: Records, foreseen: Records, usual: Array
+    ) -> None:
         shares, log_probabilities = learner.absorbed(segment, inputs, records, foreseen)
         predictor = foreseen["predictor_means"], foreseen["predictor_variances"]
-        mixture = Mixture(learner.options, learner.noises, shares, *predictor, segment.trials)
+        mixture = Mixture(
+            learner.options, learner.noises, shares, *predictor, segment.trials, usual
+        )
         predictions = mixture.mean(learner.compiles(segment, total)) if predicting else None
         outcomes.append(Outcome(predictions, log_probabilities))
 
@@ -46,6 +50,7 @@ def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
             if accounting:
                 accounting.result()
             foreseen, count = records, count + len(segment)
+            usual = learner.prior.level + (0 if segment.offsets is None else segment.offsets)
             if learner.lacks_unit:
                 # With no unit for y there is no density, so the evidence is given these rows.
                 foreseen = records | {"log_predictives": 0 * records["log_predictives"]}
@@ -56,8 +61,8 @@ def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
             learner.beliefs = ends
             if familiar == size and count < min(due, total):
                 # The accounts change nothing that the filter reads, so both can run at once.
-                accounting = clerk.submit(account, segment, inputs, records, foreseen)
+                accounting = clerk.submit(account, segment, inputs, records, foreseen, usual)
             else:
-                account(segment, inputs, records, foreseen)
+                account(segment, inputs, records, foreseen, usual)
                 due = learner.next_tuning()
     return outcomes

@@ -1,7 +1,7 @@
 """Keeps small linear algebra on one thread.
 
-NumPy, SciPy and JAX each have a pool whose threads spin between calls. On matrices of a few hundred
-rows the pools only take the cores from each other, and a fit runs several times slower.
+NumPy, SciPy and JAX each have a pool whose threads spin between calls. On matrices of up to a
+thousand rows the pools only take the cores from each other, and a fit runs several times slower.
 """
 
 import threading
@@ -12,7 +12,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_THREADED_FROM = 512  # weights
+_THREADED_FROM = 1500  # weights
 _lock = threading.Lock()
 # The limit is the whole process's, so the first caller sets it and the last one lifts it.
 _callers, _limit = 0, None

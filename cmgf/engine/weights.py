@@ -1,5 +1,7 @@
 """A belief's layout: blocks of one weight a term, which can be padded, trimmed and rescaled."""
 
+from typing import Any
+
 import numpy as np
 
 from refimpl import Gaussian, SquareRootGaussian
@@ -35,10 +37,10 @@ def trimmed(belief: Belief, blocks: int, terms: int) -> Belief:
     at = _positions(blocks, terms, len(belief.mean) // blocks)
     if isinstance(belief, Gaussian):
         return Gaussian(belief.mean[at], belief.covariance[np.ix_(at, at)])
-    return SquareRootGaussian(belief.mean[at], np.linalg.qr(belief.root[at].T, mode="r").T)
+    return SquareRootGaussian(belief.mean[at], np.transpose(np.linalg.qr(belief.root[at].T, "r")))
 
 
-def mapped(belief: Belief, matrix: Array) -> Belief:
+def mapped(belief: Any, matrix: Array) -> Any:
     """The belief about `matrix` times each block of the weights."""
 
     def times(array: Array) -> Array:

@@ -6,16 +6,17 @@ import numpy as np
 
 from cmgf.engine.learner import Learner
 from cmgf.engine.options import Options
-from cmgf.engine.shortcut import Shortcut
+from cmgf.engine.shortcut import BankShortcut, Shortcut, opened
 from cmgf.estimators.base import OnlineEstimator
 from cmgf.estimators.labels import Labels
 from cmgf.features.frames import Table, read_event
+from refimpl import InputError
 
 
 class EventEstimator(OnlineEstimator):
     """Takes an ordinary event by a `Shortcut`, and any other as a batch of one row."""
 
-    _shortcut: Shortcut | None = None
+    _shortcut: Shortcut | BankShortcut | None = None
 
     def learn_one(self, x: Any, y: Any, classes: Any = None, **options: Any) -> None:
         """Learn one dict or 1-D array. This is `partial_fit` on a batch of one row."""
@@ -46,16 +47,25 @@ class EventEstimator(OnlineEstimator):
         return self._labels is not None and set(classes) == self._labels.codes.keys()
 
     def _event(self, x: Any, learning: bool) -> Table:
-        names = self._learner.vocabulary.names if self.__sklearn_is_fitted__() else None
+        if not self.__sklearn_is_fitted__():
+            return read_event(x, None)
+        names, width = self._learner.vocabulary.names, self._learner.vocabulary.width
+        if names is None and hasattr(x, "keys") and (self._learner.count or not learning):
+            if set(x.keys()) != set(range(width)):
+                raise InputError(
+                    "the model learnt from arrays, whose columns have no names: pass an array, "
+                    f"or a dict with the keys 0 to {width - 1}"
+                )
+            x = [x[j] for j in range(width)]
         if names and not learning and hasattr(x, "keys"):
             x = {name: cell for name, cell in x.items() if str(name) in names}
         return read_event(x, names)
 
-    def _opened(self) -> Shortcut | None:
-        if self.__sklearn_is_fitted__() and Shortcut.suits(self._state):
+    def _opened(self) -> Shortcut | BankShortcut | None:
+        if self.__sklearn_is_fitted__():
             options = self._state.options
             if options == Options.checked(self._family(), options.blocks, vars(self)):
-                self._shortcut = Shortcut(self._state)
+                self._shortcut = opened(self._state)
         return self._shortcut
 
     def set_params(self, **parameters: Any) -> Self:

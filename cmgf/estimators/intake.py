@@ -1,6 +1,6 @@
 """From a user's batch to rows that a learner can absorb, making the learner if there is none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ class Intake:
 
     owner: str
     family: str
-    parameters: dict[str, Any]
+    parameters: Mapping[str, Any]
     learner: Any
     labels: Labels | None
 

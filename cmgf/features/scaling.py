@@ -10,6 +10,7 @@ from cmgf.features.vocabulary import INTERCEPT, UNSEEN, Vocabulary
 from refimpl.model.arrays import Array
 
 EMPTY = partial(np.zeros, 0)
+LEAP = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,17 @@ class Scaling:
         if not (still := self.scale == 0).any():
             return len(numbers)
         return first_true((abs(numbers[:, still] - self.centre[still]) > 0).any(axis=1))
+
+    def leaps(self, numbers: Array) -> Array:
+        """Which cells lie so many scales from their centre that float64 could not bear them."""
+        return abs(numbers - self.centre) * self.inverse > LEAP
+
+    def first_leap(self, numbers: Array) -> int:
+        """The first row with such a cell, or the number of rows."""
+        # One product clears most rows. Its coefficients differ, so that x and -x cannot cancel.
+        blend = self.inverse * np.sqrt(np.arange(len(self.scale)) + 1)
+        suspects = np.flatnonzero(~(abs(numbers @ blend - self.centre @ blend) < LEAP / 1e4))
+        return int(np.append(suspects[self.leaps(numbers[suspects]).any(axis=1)], len(numbers))[0])
 
     def woken(self, row: Array) -> Self:
         """The scaling in which a column that first varies in `row` has that step as its scale."""

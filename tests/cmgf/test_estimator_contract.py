@@ -1,0 +1,82 @@
+"""The estimators behave as scikit-learn's do, and leave the importing program alone."""
+
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_info
+
+from cmgf import OnlineClassifier, OnlineRegressor
+from cmgf.engine import backends
+from tests.cmgf.simulated import assert_same_posterior, base, estimator, messy
+
+
+@parametrize_with_checks([OnlineClassifier(), OnlineRegressor()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_finds_the_interaction():
+    X, _ = base(200)
+    pipeline = make_pipeline(PolynomialFeatures(), OnlineClassifier())
+    search = GridSearchCV(pipeline, {"polynomialfeatures__degree": [1, 2]}, cv=3)
+    search.fit(X, X[:, 0] * X[:, 1] > 0)
+    assert search.best_params_ == {"polynomialfeatures__degree": 2}
+    assert search.best_score_ > 0.9
+
+
+def test_a_pickle_goes_on_learning_and_a_clone_starts_afresh():
+    X, y = base(100)
+    model = OnlineClassifier(replay=16)
+    for x, label in zip(X[:50], y[:50], strict=True):
+        model.learn_one(x, label)
+    twin = pickle.loads(pickle.dumps(model))
+    assert_same_posterior(twin.partial_fit(X[50:], y[50:]), model.partial_fit(X[50:], y[50:]), 0)
+    assert clone(model).replay == 16
+    assert not hasattr(clone(model), "coef_")
+
+
+@pytest.mark.parametrize(
+    ("task", "parameters"), [("binary", {}), ("normal", {"drift": 1e-3, "prior_variance": 1e4})]
+)
+def test_the_compiled_path_is_float64_and_changes_no_setting(task, parameters, monkeypatch):
+    X, y, _ = messy(task, 300)
+    plain, compiled = estimator(task, **parameters), estimator(task, **parameters)
+    wanted, threads = plain.predict_then_fit(X, y), threadpool_info()
+    monkeypatch.setattr(backends, "_COMPILATION", 0)
+    with jax.enable_x64(False):
+        found = compiled.predict_then_fit(X, y)
+        assert not jax.config.jax_enable_x64
+    np.testing.assert_allclose(found, wanted, rtol=1e-8)
+    assert_same_posterior(compiled, plain)
+    assert threadpool_info()[: len(threads)] == threads
+
+
+def test_imports_are_lazy_and_small_work_needs_no_jax():
+    program = """
+import sys, cmgf
+assert not {"jax", "sklearn", "numpy"} & set(sys.modules)
+sys.modules["narwhals"] = None
+try:
+    cmgf.OnlineClassifier
+except ImportError as error:
+    print(error)
+del sys.modules["narwhals"]
+import numpy as np
+X = np.random.default_rng(0).normal(size=(1000, 5))
+model = cmgf.OnlineClassifier().fit(X, X[:, 0] > X[:, 1] ** 2)
+model.predict_then_fit(X, X[:, 0] > X[:, 1] ** 2)
+model.predict_proba_one(X[0]), model.learn_one(X[0], True), model.predict_interval(X)
+assert "jax" not in sys.modules
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "app extra" in run.stdout
