@@ -9,6 +9,7 @@ from cmgf.commands import charts, overview
 from cmgf.commands.files import check_output
 from cmgf.commands.history import label
 from cmgf.commands.notes import Notes
+from cmgf.commands.wording import rounded
 from cmgf.files import replacing
 
 _PATHS = 9
@@ -46,6 +47,7 @@ def report(source: Path, output: Path) -> Path:
         caution=overview.caution(view),
         scale=_SCALES[view["family"]],
         label=label,
+        rounded=rounded,
         first=effects[:_OPEN_ROWS],
         rest=effects[_OPEN_ROWS:],
         intercepts=intercepts,

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from cmgf.commands import overview
 from cmgf.commands.history import label
-from cmgf.commands.wording import printable
+from cmgf.commands.wording import printable, rounded
 
 _BAR_CELLS = 21
 
@@ -80,7 +80,7 @@ def _weights(weights: list[dict[str, Any]], top: int | None, width: int) -> Tabl
     for weight in intercepts + effects:
         cells = [
             _plain(label(weight)),
-            *(Text(f"{weight[key]:.4g}") for key in ("mean", "low", "high")),
+            *(Text(rounded(weight[key])) for key in ("mean", "low", "high")),
         ]
         if bars and reach and weight["column"] is not None:
             cells.append(_interval(weight, reach))

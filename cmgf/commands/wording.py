@@ -9,3 +9,8 @@ def printable(text: str) -> str:
 def counted(number: int, noun: str) -> str:
     """As in "1 row" and "1,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded(number: float) -> str:
+    """Four significant digits, or all the whole ones of a number that people write out."""
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"

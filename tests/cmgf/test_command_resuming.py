@@ -1,5 +1,6 @@
 """However a fit is stopped, each row is learnt once and the last model stays whole."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,13 +9,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cmgf
 from cmgf.commands.learning import Learner
 from cmgf.tables import delimited
 from refimpl import InputError
-from tests.cmgf.commands import ENVIRONMENT, PROGRAM, base, fit, means, work_in
+from tests.cmgf.commands import ENVIRONMENT, PROGRAM, base, fit, means, run, work_in
 
 
 @pytest.fixture(autouse=True)
@@ -95,3 +97,15 @@ def test_a_full_disk_gives_one_line_and_leaves_the_model_whole():
     assert "File too large" in result.stderr
     assert Path("model").read_bytes() == before
     assert sorted(os.listdir()) == ["base.csv", "model"]
+
+
+def test_the_notes_of_the_first_release_still_resume():
+    text = "".join(f"{i * 7 % 11},{'Ab' if i % 3 else 'Cd'},{int(i % 5 < 2)}\n" for i in range(60))
+    Path("table.csv").write_text("x,shop,y\n" + text)
+    table = pd.read_csv("table.csv")
+    notes = json.loads(Path(__file__).with_name("command_notes_1.json").read_text())
+    cmgf.OnlineClassifier().fit(table[["x", "shop"]][:40], table.y[:40]).save("old", notes=notes)
+    view = fit("table.csv --resume old -o new")
+    assert "Resumed after the first 40, which were learnt before." in view["remarks"]
+    assert means(view) == pytest.approx(means(fit("table.csv -t y")))
+    run("report new")
