@@ -119,7 +119,7 @@ def coverage() -> None:
     print_header("95% intervals", "tables", "weights", "mean of a new row", "its y")
     for family in ("logistic", "normal", "poisson", "negative_binomial"):
         for method in ("fit", "partial_fit"):
-            tables = 60 if method == "partial_fit" and family not in ("logistic", "normal") else 200
+            tables = 200 if family in ("logistic", "normal") else 50
             shares = np.mean([_covered(family, method, seed) for seed in range(tables)], axis=0)
             cells = [*(f"{share:.1%}" for share in shares), ""][:3]
             print(

@@ -79,7 +79,7 @@ class Factor(NamedTuple):
         return cls(base, np.eye(len(mean)) - root.T @ root, root.T @ mean, surprise - mean @ mean)
 
     def about(self, base: SquareRootGaussian, matrix: Array) -> Self:
-        """The same factor about a new base, whose weights `matrix` takes to those of the old one."""
+        """The same factor about a new base. `matrix` takes its weights to the old one's."""
         old, new = self.base, weights.mapped(base, matrix)
         u, root = (
             np.linalg.solve(old.root, new.mean - old.mean),

@@ -118,7 +118,7 @@ class StaticLearner(Learner):
             if abs(back).max() < _TIGHTENING:
                 factor = factor._replace(base=weights.mapped(factor.base, back.T))
             else:
-                # An outlier has made the prior far tighter than the posterior, which is then no base.
+                # An outlier has made the prior far tighter than the posterior, so it is the base.
                 factor = factor.about(self.centred_prior().belief(self.groups()), matrix.T)
             if self.memory:
                 self._restate_memory(self.memory.rows.inputs @ matrix.T)
