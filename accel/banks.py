@@ -16,6 +16,7 @@ from refimpl.methods import Method
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model
 from refimpl.model.errors import InputError, Status
+from refimpl.model.gaussians import Gaussian
 from refimpl.model.results import FilterResult, Keep, SmootherResult, check_history
 from refimpl.model.rows import RowOptions
 from refimpl.model.specs import GLM, Model
@@ -132,7 +133,7 @@ def _compiled(
             model, data["y"], data.get("inputs"), _options(data)
         )
         check_history(job.keep, members * len(rows), model.prior)
-        if rooted and isinstance(model, GLM):
+        if rooted and isinstance(model, GLM) and isinstance(model.prior, Gaussian):
             model = replace(model, prior=beliefs.square_root(model.prior))
         if length is not None and rows.gaps is not None:
             rows = replace(rows, gaps=jnp.where(jnp.arange(len(rows)) < length, rows.gaps, 0))

@@ -23,7 +23,7 @@ from accel.linalg import (
     transposed_dot,
 )
 from refimpl.model.arrays import Array
-from refimpl.model.gaussians import Belief, Gaussian, SquareRootGaussian
+from refimpl.model.gaussians import Belief, Dense, Gaussian, SquareRootGaussian
 from refimpl.model.moments import Linearisation, as_matrix
 from refimpl.model.rows import Site
 
@@ -80,8 +80,8 @@ def absorb(belief: Belief, projection: Projection, site: Site, limit: float) -> 
     return Gaussian(moved, belief.covariance - beta * outer(cross, cross))
 
 
-def _absorb_jointly(belief: Belief, projection: Projection, site: Site, limit: float) -> Belief:
-    mean, variance, cross, whitened, terms = projection
+def joint_coefficients(site: Site, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """For k predictors: alpha, a G with beta = G'G, and the gain for a square root."""
 
     def small_matrices() -> tuple[Array, Array, Array]:
         identity, strength = identity_like(variance), cholesky(site.precision)
@@ -89,13 +89,19 @@ def _absorb_jointly(belief: Belief, projection: Projection, site: Site, limit: f
         gain = product(whiten, strength.T)
         slope = site.shift - product(site.precision, mean)
         alpha = slope - product(gain.T, product(gain, product(variance, slope)))
-        shrinkage = 1 + jnp.sum(site.precision * variance)
         # The whitener of A A' is A^-1 when A is lower triangular.
         inverse = factorise(product(spread + identity, spread.T + identity))[1]
-        alpha = guarded(alpha, terms, diagonal(variance).sum(), shrinkage, limit)
         return alpha, gain, product(inverse, strength.T)
 
-    alpha, gain, root_gain = kernel.call(small_matrices)
+    return kernel.call(small_matrices)
+
+
+def _absorb_jointly(belief: Belief, projection: Projection, site: Site, limit: float) -> Belief:
+    mean, variance, cross, whitened, terms = projection
+    alpha, gain, root_gain = joint_coefficients(site, mean, variance)
+    alpha = guarded(
+        alpha, terms, diagonal(variance).sum(), 1 + jnp.sum(site.precision * variance), limit
+    )
     moved, reduction = belief.mean + product(alpha, cross), product(gain, cross)
     if isinstance(belief, SquareRootGaussian):
         change = transposed_dot(reduction, product(root_gain, whitened))
@@ -103,7 +109,7 @@ def _absorb_jointly(belief: Belief, projection: Projection, site: Site, limit: f
     return Gaussian(moved, belief.covariance - transposed_dot(reduction, reduction))
 
 
-def drift(belief: Belief, transition: Linearisation) -> Belief:
+def drift(belief: Dense, transition: Linearisation) -> Belief:
     """The belief after w <- slope w + offset + noise."""
     if isinstance(belief, Gaussian):
         return kalman.push_forward(belief, transition)

@@ -28,6 +28,7 @@ from accel.linalg import (
 )
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
+from refimpl.model.compact import Compact
 from refimpl.model.dynamics import RandomWalk, Static
 from refimpl.model.gaussians import Belief, Gaussian, SquareRootGaussian
 from refimpl.model.results import Records, record_shapes, row_record
@@ -46,6 +47,8 @@ def block_size(weights: int) -> int:
 def suits(model: Model, settings: Settings, belief: Belief, rows: Rows) -> bool:
     """Whether blocks can run this pass, and would be faster."""
     if not isinstance(model, GLM) or model.family.predictor_shape or not settings.blocks:
+        return False
+    if isinstance(belief, Compact):
         return False
     walks = isinstance(model.dynamics, RandomWalk) and isinstance(belief, Gaussian)
     return (

@@ -16,6 +16,7 @@ from accel.arrays import Draws
 from refimpl.methods import Method, Settings
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model, checked_rows
+from refimpl.model.compact import refuse_compact
 from refimpl.model.errors import InputError, Status
 from refimpl.model.gaussians import Belief, Gaussian
 from refimpl.model.inspector import whole_number
@@ -24,6 +25,7 @@ from refimpl.model.results import (
     KEPT,
     SMOOTHING,
     TOTALS,
+    WITHOUT_BELIEFS,
     FilterResult,
     Keep,
     Records,
@@ -48,7 +50,8 @@ def conditional_moments_filter(
     **options: Unpack[RowOptions],
 ) -> FilterResult:
     """Absorb the rows in order, as `refimpl.ConditionalMomentsFilter.filter` does."""
-    checked, rows, status = prepared(model, y, inputs, options)
+    sparse = keep in WITHOUT_BELIEFS and not checks.is_tracing()
+    checked, rows, status = prepared(model, y, inputs, options, sparse)
     settings = checks.mirrored_settings(checked, method, iterations, evidence, replay)
     check_history(keep, len(rows), checked.prior)
     settings = replace(settings, names=KEPT[keep])
@@ -134,19 +137,21 @@ def update(
     inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
     model = checked_model(inspector, model)
     settings = checks.mirrored_settings(model, method, iterations, evidence=False)
-    model, rows = checked_observation(inspector, model, belief, y, inputs, options)
+    model, belief, rows = checked_observation(inspector, model, belief, y, inputs, options)
     if not checks.is_tracing():
-        return _on_device(streaming.advance(model, settings, model.prior, rows, chunked=False)[0])
+        return _on_device(streaming.advance(model, settings, belief, rows, chunked=False)[0])
     # The belief keeps its form, so that it can be the carry of the caller's own scan.
-    belief, _ = forward.forward(model, _lenient(settings, rows), model.prior, rows)
+    belief, _ = forward.forward(model, _lenient(settings, rows), belief, rows)
     return checks.spoiled(inspector.status, belief)
 
 
-def prepared(model: Model, y: Any, inputs: Any, options: RowOptions) -> tuple[Any, Rows, Array]:
+def prepared(
+    model: Model, y: Any, inputs: Any, options: RowOptions, sparse: bool = False
+) -> tuple[Any, Rows, Array]:
     """The model and its rows, validated, and the status of what could not be seen."""
     inspector = checks.JaxInspector.of(model, inputs)
     model = checked_model(inspector, model)
-    return model, checked_rows(inspector, model, y, inputs, options), inspector.status
+    return model, checked_rows(inspector, model, y, inputs, options, sparse), inspector.status
 
 
 def _lenient(settings: Settings, rows: Rows) -> Settings:
@@ -185,6 +190,7 @@ def _first_pass(
     model: Model, settings: Settings, rows: Rows, status: Array
 ) -> tuple[Model, Settings, Rows, Belief, Records]:
     """The forward pass that smoothing starts from."""
+    refuse_compact(model.prior, "smoothing")
     check_history("all", len(rows), model.prior, copies=4)
     settings = replace(settings, names=SMOOTHING if settings.iterations > 1 else KEPT["all"])
     if checks.is_tracing():

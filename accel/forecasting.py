@@ -16,6 +16,7 @@ from refimpl.integrators import EKF
 from refimpl.methods import Method, Settings
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model
+from refimpl.model.compact import refuse_compact
 from refimpl.model.errors import Status
 from refimpl.model.gaussians import Belief, Gaussian
 from refimpl.model.inspector import whole_number
@@ -41,6 +42,7 @@ def forecast(
     settings = checks.mirrored_settings(model, method, 1)
     belief = checked_state(inspector, model, belief)
     rows = future_rows(inspector, model, steps, inputs, options)
+    refuse_compact(belief, "forecasting")
     check_history("all", whole_number("steps", len(rows), 1), belief)
     return checks.reported(_forecast(model, settings, belief, rows, inspector.status))
 
@@ -87,6 +89,7 @@ def simulate(
 
 @partial(jax.jit, static_argnames="emit")
 def _simulate(model: Model, rows: Rows, key: Array, emit: Any, status: Array) -> Any:
+    refuse_compact(model.prior, "simulation")
     settings, nothing = Settings(EKF()), jnp.zeros_like(model.prior.covariance)
     random = Draws(key, nothing.dtype)
 

@@ -5,10 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from accel import beliefs, blocks, glm, kernel, statespace
+from accel import beliefs, blocks, compact, glm, kernel, statespace
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
+from refimpl.model.compact import Compact
 from refimpl.model.gaussians import Belief, Gaussian
+from refimpl.model.moments import still_state_error
 from refimpl.model.results import Records, belief_records, record_shapes
 from refimpl.model.rows import Rows
 from refimpl.model.specs import GLM, Model
@@ -23,6 +25,10 @@ def predict(model: Model, settings: Settings, belief: Belief, row: Rows, about: 
     """The belief at `row`, before its y is seen."""
     if row.gaps is None:
         return belief
+    if isinstance(belief, Compact):
+        if not isinstance(model, GLM) and not statespace.is_still(model, belief, row):
+            raise still_state_error()
+        return compact.drift(belief, row.gaps * model.noise)
     transition = steps_of(model).transition(model, settings, about or belief, row)
     return beliefs.drift(belief, transition)
 

@@ -2,9 +2,12 @@
 
 from functools import partial
 
-from accel import beliefs, kernel, motion, sites
+import jax.numpy as jnp
+
+from accel import beliefs, compact, kernel, motion, sites
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
+from refimpl.model.compact import Compact
 from refimpl.model.gaussians import Belief
 from refimpl.model.moments import Linearisation
 from refimpl.model.results import Records, row_record
@@ -30,10 +33,17 @@ def update(
             compute = partial(kernel.call, compute)
         site, log_predictive = compute(projection.mean, projection.variance)
     record = row_record(projection.mean, projection.variance, site, log_predictive)
+    if isinstance(belief, Compact):
+        return compact.absorb(belief, projection, site), record
     return beliefs.absorb(belief, projection, site, settings.cancellation_limit), record
 
 
 def project(model: GLM, belief: Belief, row: Rows) -> beliefs.Projection:
     """The row's predictor."""
     offset = 0.0 if row.offsets is None else row.offsets
+    if isinstance(belief, Compact):
+        design = row.inputs
+        if model.family.predictor_shape:
+            design = jnp.kron(jnp.eye(model.integrated_size, dtype=design.dtype), design)
+        return compact.project(belief, design, offset)
     return beliefs.project(belief, row.inputs, model.family.predictor_shape, offset)

@@ -8,17 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from accel import beliefs, checks, sites
+from accel import beliefs, checks, compact, glm, sites
 from accel.arrays import JAX, Draws
 from accel.design import Design
 from accel.linalg import cholesky, dot, identity_like
 from refimpl.model import quadrature
 from refimpl.model.arrays import Array
 from refimpl.model.binary import Bernoulli, Successes
+from refimpl.model.compact import Compact
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Belief
 from refimpl.model.inspector import checked_tail, whole_number
-from refimpl.model.predictions import PredictorDistribution, prediction_rows
+from refimpl.model.predictions import PredictorDistribution, prediction_rows, sparse_predictors
 from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import GLM
 
@@ -144,11 +145,21 @@ def posterior_predictive(
 ) -> Predictive:
     """The distribution of y at each row of `inputs`. Under jit, a fault makes it NaN."""
     inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
-    return _project(*prediction_rows(inspector, family, belief, inputs, options), inspector.status)
+    model, rows = prediction_rows(
+        inspector, family, belief, inputs, options, not checks.is_tracing()
+    )
+    if rows.is_sparse:
+        means, variances = map(jnp.asarray, sparse_predictors(model, rows))
+        return Predictive(model.family, means, variances, rows.trials)
+    return _project(model, rows, inspector.status)
 
 
 @jax.jit
 def _project(model: GLM, rows: Rows, status: Array) -> Predictive:
+    if isinstance(model.prior, Compact):
+        view = partial(glm.project, model, checks.spoiled(status, model.prior))
+        means, variances = lax.map(lambda row: view(row)[:2], rows, batch_size=16)
+        return Predictive(model.family, means, variances, rows.trials)
     design = Design(rows, model.family.predictor_shape)
     belief = checks.spoiled(status, beliefs.square_root(model.prior))
     means = design.times(belief.mean) + design.offsets
@@ -174,7 +185,8 @@ def sample_predictive(
 @partial(jax.jit, static_argnames="count")
 def _sample_jointly(model: GLM, rows: Rows, status: Array, key: Array, count: int) -> Any:
     design, random = Design(rows, model.family.predictor_shape), Draws(key, rows.y.dtype)
-    draws = beliefs.sample(checks.spoiled(status, model.prior), random, count)
+    sample: Any = compact.sample if isinstance(model.prior, Compact) else beliefs.sample
+    draws = sample(checks.spoiled(status, model.prior), random, count)
     a = jax.vmap(design.times)(draws) + design.offsets
     family = model.family.for_rows(rows.trials)
     return family.mean(JAX, a), _drawn(family, random, a)

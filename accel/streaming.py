@@ -14,11 +14,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from accel import beliefs, blocks, propagation
+from accel import beliefs, blocks, propagation, sparse
 from accel.arrays import aligned, aligned_zeros
 from accel.forward import forward
 from refimpl.methods import Settings
 from refimpl.model import replay
+from refimpl.model.compact import Compact
 from refimpl.model.constants import cancellation_limit
 from refimpl.model.dynamics import Forgetting, Static
 from refimpl.model.errors import Status
@@ -39,7 +40,8 @@ def advance(
     """The belief after validated `rows`, and their records, as NumPy arrays if `chunked`."""
     settings = replace(settings, cancellation_limit=cancellation_limit(belief.mean.dtype))
     # A covariance for each row ties the model, and so the compilation, to their number.
-    run = _in_chunks if chunked and rows.noise is None else compiled_forward
+    run: Any = _in_chunks if chunked and rows.noise is None else compiled_forward
+    run = sparse.forward if rows.is_sparse else run
     for start, attempt in _attempts(model, settings, belief):
         end, records = run(model, attempt, start, rows)
         checked = [*jax.tree.leaves(end), records.get("log_predictives", 0.0)]
@@ -67,7 +69,8 @@ def is_worth_chunking(settings: Settings, belief: Belief, rows: Rows) -> bool:
 def suited_form(model: Model, belief: Belief) -> Belief:
     """The belief in the form to start with: float32 holds static weights only as a square root."""
     static = isinstance(model, GLM) and isinstance(model.dynamics, Static)
-    return _square_root(belief) if static and belief.mean.dtype == np.float32 else belief
+    single = isinstance(belief, Gaussian) and belief.mean.dtype == np.float32
+    return _square_root(belief) if static and single else belief
 
 
 def _attempts(
@@ -76,7 +79,7 @@ def _attempts(
     """Ways to run the pass, from the fastest to the safest."""
     belief = suited_form(model, belief)
     yield belief, settings
-    if not isinstance(model, GLM):
+    if not isinstance(model, GLM) or isinstance(belief, Compact):
         return
     if isinstance(belief, Gaussian):
         belief = _square_root(belief)
@@ -89,7 +92,7 @@ def _in_chunks(
     model: Any, settings: Settings, belief: Belief, rows: Rows
 ) -> tuple[Belief, Records]:
     shapes = record_shapes(model, settings.names, settings.evidence)
-    size = _chunk_rows(rows, shapes, len(belief.mean))
+    size = _chunk_rows(rows, shapes, belief)
     records = {name: aligned_zeros((len(rows), *shapes[name]), rows.y.dtype) for name in shapes}
     if isinstance(model, GLM) and not isinstance(model.dynamics, Forgetting):
         # The pass reads only the prior's shape, so its d^2 numbers need not be sent each time.
@@ -121,11 +124,11 @@ def _in_chunks(
     return belief, records
 
 
-def _chunk_rows(rows: Rows, shapes: dict[str, tuple], weights: int) -> int:
+def _chunk_rows(rows: Rows, shapes: dict[str, tuple], belief: Belief) -> int:
     """Enough rows to outweigh the cost of a call, which includes a copy of the belief."""
     parts = [*shapes.values(), *(part.shape[1:] for part in jax.tree.leaves(rows))]
     width = sum(map(math.prod, parts))
-    squares = "filtered_covariances" in shapes
-    least = 1 if squares else max(1024, min(4 * weights, 4096))
-    wanted = max(least, _CHUNK_NUMBERS // width)
-    return wanted if squares else wanted // blocks.LONGEST * blocks.LONGEST
+    if "filtered_covariances" in shapes or isinstance(belief, Compact):
+        return max(16, _CHUNK_NUMBERS // width)
+    wanted = max(1024, min(4 * len(belief.mean), 4096), _CHUNK_NUMBERS // width)
+    return wanted // blocks.LONGEST * blocks.LONGEST

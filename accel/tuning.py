@@ -51,7 +51,7 @@ def maximise_evidence(
 
     # Outside jit, so that a fault in the data is raised with its row.
     model, rows, _ = filtering.prepared(build(**start), y, inputs, options)
-    if getattr(model, "emission_log_density", True) is None:
+    if not getattr(model, "has_evidence", True):
         raise InputError("this model has no evidence to maximise: give it an emission_log_density")
     inspector, free, rows = Inspector(), frozenset(unconstrained), jax.device_put(rows)
     origin = {

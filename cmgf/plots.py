@@ -29,7 +29,8 @@ def plot_data(points: Any, y: Any, axes: Axes | None = None, size: float = 14) -
     axes = axes or _new_axes(1, width=5, height=4.6)[0]
     for label, marker in enumerate("o^"):
         style: Any = {"color": COLOURS[label], "edgecolors": "white", "linewidths": size / 50}
-        axes.scatter(*points[y == label].T, size, marker=marker, label=f"$y = {label}$", **style)
+        first, second = points[y == label].T
+        axes.scatter(first, second, size, marker=marker, label=f"$y = {label}$", **style)
     axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
     axes.legend(loc="lower left", markerscale=1.5, handletextpad=0.1)
     return _figure(axes)
@@ -101,7 +102,7 @@ def plot_weight_paths(
     for weight, (axes, name) in enumerate(zip(panels, names, strict=True)):
         band = low[:, weight, 0], high[:, weight, 0]
         axes.fill_between(
-            times, *band, color=COLOURS[0], alpha=0.2, lw=0, label=f"{level:.0%} band"
+            times, band[0], band[1], color=COLOURS[0], alpha=0.2, lw=0, label=f"{level:.0%} band"
         )
         axes.plot(times, means[:, weight], color=COLOURS[0], linewidth=1.2, label=kind)
         if truth is not None:
@@ -134,7 +135,7 @@ def plot_forecast(
     for index, level in enumerate(sorted(levels, reverse=True)):
         band = [np.reshape(edge, (len(mean), -1))[:, 0] for edge in y.interval(level)]
         style: Any = {"color": COLOURS[0], "alpha": 0.15 + 0.1 * index, "lw": 0}
-        axes.fill_between(times[past:], *band, label=f"{level:.0%}", **style)
+        axes.fill_between(times[past:], band[0], band[1], label=f"{level:.0%}", **style)
     axes.plot(times[past:], mean, color=COLOURS[0], label="mean")
     axes.set(xlabel="time", ylabel="y")
     axes.margins(x=0)

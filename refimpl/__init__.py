@@ -11,6 +11,7 @@ from refimpl.methods import MomentMatching
 from refimpl.model import components
 from refimpl.model.binary import Bernoulli, Binomial
 from refimpl.model.categorical import Categorical
+from refimpl.model.compact import DiagonalGaussian, LowRankGaussian
 from refimpl.model.counts import NegativeBinomial, Poisson
 from refimpl.model.dynamics import Forgetting, LinearDynamics, RandomWalk, Static
 from refimpl.model.errors import ConvergenceError, InputError, LimitError, NumericalError, Status
@@ -33,6 +34,7 @@ __all__ = [
     "ConditionalMoments",
     "ConditionalMomentsFilter",
     "ConvergenceError",
+    "DiagonalGaussian",
     "ExpectationPropagation",
     "Family",
     "Forgetting",
@@ -44,6 +46,7 @@ __all__ = [
     "LimitError",
     "LinearDynamics",
     "Linearisation",
+    "LowRankGaussian",
     "MomentMatching",
     "NegativeBinomial",
     "Normal",

@@ -11,7 +11,7 @@ from refimpl import kalman
 from refimpl.linalg import cholesky, symmetrised
 from refimpl.model.arrays import Array
 from refimpl.model.constants import cancellation_limit
-from refimpl.model.gaussians import Belief, Gaussian, SquareRootGaussian
+from refimpl.model.gaussians import Belief, Dense, Gaussian, SquareRootGaussian
 from refimpl.model.moments import Linearisation
 from refimpl.model.rows import Site
 
@@ -86,7 +86,7 @@ def _would_cancel(belief: Gaussian, projection: Projection, site: Site) -> bool:
     return terms * (1 + strength) > _CANCELLATION_LIMIT * variance
 
 
-def drift(belief: Belief, transition: Linearisation) -> Belief:
+def drift(belief: Dense, transition: Linearisation) -> Belief:
     """The belief after w <- slope w + offset + noise."""
     if isinstance(belief, Gaussian):
         return kalman.push_forward(belief, transition)

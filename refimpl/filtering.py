@@ -12,9 +12,18 @@ from refimpl.methods import Method, checked_settings
 from refimpl.model import replay as replaying
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model, checked_rows
+from refimpl.model.compact import refuse_compact
 from refimpl.model.gaussians import Belief
 from refimpl.model.inspector import Inspector, whole_number
-from refimpl.model.results import KEPT, SMOOTHING, FilterResult, Keep, SmootherResult, check_history
+from refimpl.model.results import (
+    KEPT,
+    SMOOTHING,
+    WITHOUT_BELIEFS,
+    FilterResult,
+    Keep,
+    SmootherResult,
+    check_history,
+)
 from refimpl.model.rows import RowOptions
 from refimpl.model.single import checked_observation, checked_step
 from refimpl.model.specs import Model
@@ -45,7 +54,7 @@ class ConditionalMomentsFilter:
     ) -> FilterResult:
         """Absorb the rows in order. `keep` says how much of the history to store."""
         model = self.model
-        rows = checked_rows(Inspector(), model, y, inputs, options)
+        rows = checked_rows(Inspector(), model, y, inputs, options, keep in WITHOUT_BELIEFS)
         check_history(keep, len(rows), model.prior)
         settings = replace(self.settings, evidence=evidence, names=KEPT[keep])
         if not self.replay:
@@ -70,8 +79,10 @@ class ConditionalMomentsFilter:
         self, belief: Belief, y: Any, inputs: Any = None, **options: Unpack[RowOptions]
     ) -> Belief:
         """The belief after one observation."""
-        model, rows = checked_observation(Inspector(), self.model, belief, y, inputs, options)
-        return forward(model, replace(self.settings, evidence=False), model.prior, rows)[0]
+        model, belief, rows = checked_observation(
+            Inspector(), self.model, belief, y, inputs, options
+        )
+        return forward(model, replace(self.settings, evidence=False), belief, rows)[0]
 
     def smooth(
         self, y: Any, inputs: Any = None, *, evidence: bool = True, **options: Unpack[RowOptions]
@@ -109,6 +120,7 @@ class ConditionalMomentsFilter:
     ) -> tuple[SmootherResult, smoothing.Chain | None]:
         model = self.model
         rows = checked_rows(Inspector(), model, y, inputs, options)
+        refuse_compact(model.prior, "smoothing")
         check_history("all", len(rows), model.prior, copies=4)
         settings = replace(self.settings, evidence=evidence, names=SMOOTHING)
         belief, records = forward(model, settings, model.prior, rows)

@@ -11,6 +11,7 @@ from refimpl.integrators import EKF
 from refimpl.methods import Method, Settings, checked_settings
 from refimpl.model.arrays import NUMPY, Array
 from refimpl.model.checks import checked_model
+from refimpl.model.compact import refuse_compact
 from refimpl.model.gaussians import Belief, Gaussian
 from refimpl.model.inspector import Inspector, whole_number
 from refimpl.model.moments import emission_moments, with_outputs
@@ -36,6 +37,7 @@ def forecast(
     settings = checked_settings(model, method, 1)
     belief = checked_state(inspector, model, belief)
     rows = future_rows(inspector, model, steps, inputs, options)
+    refuse_compact(belief, "forecasting")
     check_history("all", whole_number("steps", len(rows), 1), belief)
     states, outputs = [], []
     for t in range(len(rows)):
@@ -81,6 +83,7 @@ def simulate(
     rows = unobserved_rows(Inspector(), model, steps, inputs, options)
     random = np.random.default_rng(seed)
     # A known state is a belief with no variance, and every integrator is exact on that.
+    refuse_compact(model.prior, "simulation")
     settings, nothing = Settings(EKF()), np.zeros_like(model.prior.covariance)
     belief, states, observations = model.prior, [], []
     for t in range(whole_number("steps", len(rows), 1)):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from refimpl import beliefs, glm, statespace
+from refimpl import beliefs, compact, glm, sparse, statespace
 from refimpl.methods import Settings
+from refimpl.model.compact import Compact
 from refimpl.model.errors import Status
 from refimpl.model.gaussians import Belief
 from refimpl.model.results import Records, belief_records, record_shapes
@@ -23,14 +24,18 @@ def predict(model: Model, settings: Settings, belief: Belief, row: Rows, about: 
     """The belief at `row`, before its y is seen."""
     if not row.gaps:
         return belief
+    if isinstance(belief, Compact):
+        if not isinstance(model, GLM):
+            statespace.check_still(model, belief, row)
+        return compact.drift(belief, row.gaps * model.noise)
     transition = steps_of(model).transition(model, settings, about or belief, row)
     return beliefs.drift(belief, transition)
 
 
 def forward(
-    model: Model,
+    model: Any,
     settings: Settings,
-    belief: Belief,
+    belief: Any,
     rows: Rows,
     factors: Sequence[Any] | None = None,
     path: Sequence[Belief] | None = None,
@@ -40,6 +45,8 @@ def forward(
     An iterated smoother supplies `factors`, each row's site or linearised emission, and the
     `path` of beliefs about which to linearise the dynamics.
     """
+    if rows.is_sparse:
+        return sparse.forward(model, settings, belief, rows)
     shapes = record_shapes(model, settings.names, settings.evidence)
     records = {name: np.empty((len(rows), *shape)) for name, shape in shapes.items()}
     for t in range(len(rows)):

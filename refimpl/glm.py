@@ -1,15 +1,23 @@
 """One step of the filter for a `GLM`: drift, project, site, absorb."""
 
+from typing import Any
+
 import numpy as np
 
-from refimpl import beliefs, motion, sites
+from refimpl import beliefs, compact, motion, sites
 from refimpl.methods import Settings
 from refimpl.model.arrays import NUMPY
+from refimpl.model.compact import Compact
 from refimpl.model.gaussians import Belief
 from refimpl.model.moments import Linearisation
 from refimpl.model.results import Records, row_record
 from refimpl.model.rows import Likelihood, Rows, Site
 from refimpl.model.specs import GLM
+
+
+def operations(belief: Belief) -> Any:
+    """The module with this form of belief's `project`, `absorb` and `sample`."""
+    return compact if isinstance(belief, Compact) else beliefs
 
 
 def transition(model: GLM, settings: Settings, about: Belief, row: Rows) -> Linearisation:
@@ -29,7 +37,7 @@ def update(
             settings, likelihood, projection.mean, projection.variance
         )
     record = row_record(projection.mean, projection.variance, site, log_predictive)
-    return beliefs.absorb(belief, projection, site), record
+    return operations(belief).absorb(belief, projection, site), record
 
 
 def project(model: GLM, belief: Belief, row: Rows) -> beliefs.Projection:
@@ -37,4 +45,4 @@ def project(model: GLM, belief: Belief, row: Rows) -> beliefs.Projection:
     design = row.inputs
     if model.family.predictor_shape:
         design = np.kron(np.eye(model.integrated_size), row.inputs)
-    return beliefs.project(belief, design, 0.0 if row.offsets is None else row.offsets)
+    return operations(belief).project(belief, design, 0.0 if row.offsets is None else row.offsets)

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from refimpl.integrators import Integrator, SigmaPoints
+from refimpl.integrators import EKF, Integrator, SigmaPoints
+from refimpl.model.compact import refuse_compact
 from refimpl.model.dynamics import Static
 from refimpl.model.errors import InputError
 from refimpl.model.inspector import whole_number
@@ -54,6 +55,12 @@ def checked_settings(
             "replay needs MomentMatching() and a GLM with Static() weights: "
             "once the weights have moved, an old site cannot be taken back"
         )
+    if replay:
+        refuse_compact(model.prior, "replay")
+    if getattr(model, "rank", None) is not None and (
+        not isinstance(method, EKF) or iterations != 1
+    ):
+        raise InputError("a StateSpaceModel with a rank is filtered by EKF(), with iterations=1")
     if isinstance(method, SigmaPoints):
         # A rule that is invalid or too large is refused before any work is done.
         method.rule(model.integrated_size)

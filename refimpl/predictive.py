@@ -6,16 +6,17 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.special import expit, logsumexp, ndtri
 
-from refimpl import beliefs, sites
+from refimpl import beliefs, glm, sites
 from refimpl.design import Design
 from refimpl.linalg import cholesky
 from refimpl.model import quadrature
 from refimpl.model.arrays import NUMPY, Array
 from refimpl.model.binary import Bernoulli, Successes
+from refimpl.model.compact import Compact
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Belief
 from refimpl.model.inspector import Inspector, checked_tail, whole_number
-from refimpl.model.predictions import PredictorDistribution, prediction_rows
+from refimpl.model.predictions import PredictorDistribution, prediction_rows, sparse_predictors
 from refimpl.model.rows import Likelihood, RowOptions, Rows
 
 
@@ -123,7 +124,13 @@ def posterior_predictive(
     family: Family, belief: Belief, inputs: Any, **options: Unpack[RowOptions]
 ) -> Predictive:
     """The distribution of y at each row of `inputs`, when the weights follow `belief`."""
-    model, rows = prediction_rows(Inspector(), family, belief, inputs, options)
+    model, rows = prediction_rows(Inspector(), family, belief, inputs, options, sparse=True)
+    if rows.is_sparse:
+        return Predictive(model.family, *sparse_predictors(model, rows), rows.trials)
+    if isinstance(model.prior, Compact):
+        views = [glm.project(model, model.prior, rows[t])[1:3] for t in range(len(rows))]
+        means, variances = (np.array([view[part] for view in views]) for part in range(2))
+        return Predictive(model.family, means, variances, rows.trials)
     design, root = Design(rows, family.predictor_shape), beliefs.square_root(model.prior).root
     means = design.times(model.prior.mean) + design.offsets
     return Predictive(model.family, means, design.variances(root), rows.trials)
@@ -141,7 +148,7 @@ def sample_predictive(
     """E[y | w] and a draw of y at every row, for each of `count` draws of the weights w."""
     model, rows = prediction_rows(Inspector(), family, belief, inputs, options)
     design, random = Design(rows, family.predictor_shape), np.random.default_rng(seed)
-    draws = beliefs.sample(model.prior, random, whole_number("count", count, 1))
+    draws = glm.operations(model.prior).sample(model.prior, random, whole_number("count", count, 1))
     a = np.array([design.times(weights) for weights in draws]) + design.offsets
     family = model.family.for_rows(rows.trials)
     return family.mean(NUMPY, a), family.sample(NUMPY, random, a)

@@ -1,14 +1,17 @@
 """Validation of a model together with its data, for both back ends."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from refimpl.model.arrays import Array
+from refimpl.model.compact import DiagonalGaussian, refuse_compact
 from refimpl.model.dynamics import GAP_BITS, LinearDynamics, Static
 from refimpl.model.errors import InputError, Status
 from refimpl.model.inspector import Inspector
+from refimpl.model.memory import check_fits
 from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import GLM, Model, StateSpaceModel
 
@@ -26,13 +29,22 @@ def checked_static_glm(inspector: Inspector, model: Any, job: str) -> GLM:
         raise InputError(
             f"{job} needs a GLM with Static() weights; for a state that moves, use the smoother"
         )
+    refuse_compact(model.prior, job)
     return model.checked(inspector)
 
 
 def checked_rows(
-    inspector: Inspector, model: Model, y: Any, inputs: Any, options: RowOptions
+    inspector: Inspector,
+    model: Model,
+    y: Any,
+    inputs: Any,
+    options: RowOptions,
+    sparse: bool = False,
 ) -> Rows:
-    """The data as `Rows` that fit a checked model."""
+    """The data as `Rows` that fit a checked model.
+
+    SciPy sparse inputs stay so if the caller can use them (`sparse`) and the belief is diagonal.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     allowed = RowOptions.__annotations__ if isinstance(model, GLM) else {}
     for name in given.keys() - allowed.keys():
@@ -42,8 +54,9 @@ def checked_rows(
     if y.ndim not in (1, 2):
         raise InputError(f"y must have shape (rows,) or (rows, outputs), not {y.shape}")
     if inputs is not None:
-        inputs = inspector.finite("inputs", inputs, Status.BAD_INPUTS)
-        if inputs.ndim == 0 or len(inputs) != len(y):
+        sparse &= isinstance(model, GLM) and isinstance(model.prior, DiagonalGaussian)
+        inputs = _inputs(inspector, inputs, sparse)
+        if inputs.shape[:1] != y.shape[:1]:
             raise InputError(
                 f"y has {len(y)} rows but inputs has shape {inputs.shape}: their lengths must match"
             )
@@ -55,6 +68,28 @@ def checked_rows(
     else:
         rows = _glm_rows(inspector, model, y, inputs, given)
     return _with_noise(rows, model.noise)
+
+
+def _inputs(inspector: Inspector, inputs: Any, sparse: bool) -> Array:
+    if not hasattr(inputs, "tocsr"):
+        return inspector.finite("inputs", inputs, Status.BAD_INPUTS)
+    if not sparse:
+        cure = "Pass fewer rows at a time, or filter a DiagonalGaussian with keep='last'"
+        check_fits(
+            f"sparse inputs of shape {inputs.shape}, made dense,", 8 * math.prod(inputs.shape), cure
+        )
+        return _inputs(inspector, inputs.toarray(), sparse)
+    inputs = inputs.tocsr().astype(inspector.dtype, copy=False)
+    if not inputs.has_canonical_format:
+        inputs = inputs.copy()
+        inputs.sum_duplicates()
+    for at in np.flatnonzero(~np.isfinite(inputs.data)):
+        row = np.searchsorted(inputs.indptr, at, side="right") - 1
+        raise InputError(
+            f"inputs[{row}, {inputs.indices[at]}] (row {row}) is {inputs.data[at]}: "
+            "it must be finite"
+        )
+    return inputs
 
 
 def _glm_rows(

@@ -1,30 +1,14 @@
-"""The forms that a belief about the state can take. `beliefs` in each back end updates them."""
+"""The dense forms of a belief about the state. `beliefs` in each back end updates them."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from scipy.special import ndtri
-
-from refimpl.model.arrays import Array, Namespace, Node
+from refimpl.model.arrays import Array, Namespace
+from refimpl.model.compact import Compact
 from refimpl.model.errors import InputError
-from refimpl.model.inspector import Inspector, checked_tail
-
-
-class Marginals(Node, ABC):
-    """What every form of belief offers."""
-
-    mean: Array
-
-    @property
-    @abstractmethod
-    def variances(self) -> Array:
-        """The diagonal of the covariance."""
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """A central credible interval for each entry."""
-        half_width = -float(ndtri(checked_tail(level))) * abs(self.variances) ** 0.5
-        return self.mean - half_width, self.mean + half_width
+from refimpl.model.inspector import Inspector
+from refimpl.model.marginals import Marginals, checked_mean
+from refimpl.model.memory import check_fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +31,8 @@ class Gaussian(Marginals):
         mean = checked_mean(inspector, name, self.mean)
         covariance = inspector.covariance(f"{name} covariance", self.covariance, len(mean))
         if covariance.ndim == 1:
+            cure = "Use a DiagonalGaussian or a LowRankGaussian, or give a StateSpaceModel a rank"
+            check_fits(f"a dense covariance of {len(mean):,} weights", 32 * len(mean) ** 2, cure)
             covariance = inspector.namespace(covariance).diag(covariance)
         return type(self)(mean, covariance)
 
@@ -77,15 +63,8 @@ class SquareRootGaussian(Marginals):
         return type(self)(mean, root)
 
 
-Belief = Gaussian | SquareRootGaussian
-
-
-def checked_mean(inspector: Inspector, name: str, mean: Array) -> Array:
-    """A belief's mean, which must be a finite vector."""
-    mean = inspector.finite(f"{name} mean", mean)
-    if mean.ndim != 1 or not len(mean):
-        raise InputError(f"{name} mean must be a vector, not of shape {mean.shape}")
-    return mean
+Dense = Gaussian | SquareRootGaussian
+Belief = Dense | Compact
 
 
 def checked_belief(inspector: Inspector, name: str, belief: Belief) -> Belief:

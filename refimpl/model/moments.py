@@ -48,13 +48,18 @@ def predictor_moments(likelihood: Likelihood) -> ConditionalMoments:
     )
 
 
+def still_state_error() -> InputError:
+    """The fault of a model with a `rank` whose state is transformed between rows."""
+    return InputError("with a rank, dynamics_function must return its argument unchanged")
+
+
 def dynamics_moments(xp: Namespace, model: StateSpaceModel, row: Rows) -> ConditionalMoments:
     """The moments of the state at `row`, given the state one row earlier."""
     size = len(model.initial_mean)
-    noise = as_matrix(xp, model.dynamics_covariance if row.noise is None else row.noise)
+    noise = model.dynamics_covariance if row.noise is None else row.noise
     return ConditionalMoments(
         _bound(xp, model, "dynamics_function", row, (size,)),
-        lambda state: noise,
+        lambda state: as_matrix(xp, noise),
         model.dynamics_jacobian and _bound(xp, model, "dynamics_jacobian", row, (size, size)),
     )
 

@@ -87,10 +87,25 @@ class PredictorDistribution(Node):
 
 
 def prediction_rows(
-    inspector: Inspector, family: Family, belief: Belief, inputs: Any, options: RowOptions
+    inspector: Inspector,
+    family: Family,
+    belief: Belief,
+    inputs: Any,
+    options: RowOptions,
+    sparse: bool = False,
 ) -> tuple[GLM, Rows]:
     """A static model that holds `belief`, and the rows to predict."""
     for name in {"weights", "times"} & options.keys():
         raise InputError(f"a prediction takes no {name}; to look ahead in time, use forecast")
     model = GLM(family, belief).checked(inspector)
-    return model, unobserved_rows(inspector, model, None, inputs, options)
+    return model, unobserved_rows(inspector, model, None, inputs, options, sparse)
+
+
+def sparse_predictors(model: GLM, rows: Rows) -> tuple[Array, Array]:
+    """The predictors' means and variances for sparse rows, under the model's diagonal belief."""
+    shape, blocks, belief = model.family.predictor_shape, model.integrated_size, model.prior
+    means = rows.inputs @ belief.mean.reshape(*shape, -1).T
+    variances = rows.inputs.power(2) @ belief.variances.reshape(*shape, -1).T
+    if shape:
+        variances = variances[:, :, None] * np.eye(blocks, dtype=variances.dtype)
+    return means + (0 if rows.offsets is None else rows.offsets), variances

@@ -1,14 +1,14 @@
 """What the filters, smoothers and batch fits return."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
 from refimpl.model.arrays import Array, Node
-from refimpl.model.errors import InputError, LimitError, Status
+from refimpl.model.errors import InputError, Status
 from refimpl.model.gaussians import Belief, Gaussian
+from refimpl.model.memory import check_fits
 from refimpl.model.rows import Site
 from refimpl.model.specs import GLM, Model
 
@@ -23,6 +23,7 @@ KEPT: dict[str, tuple[str, ...]] = {
     "variances": (*PREDICTIONS, "filtered_means", "filtered_diagonals"),
     "all": (*PREDICTIONS, "filtered_means", "filtered_covariances"),
 }
+WITHOUT_BELIEFS = ("last", "predictions")
 SMOOTHING = (*KEPT["all"], "site_precisions", "site_shifts")
 TOTALS = {"log_predictives": "marginal_loglik", "gaussian_log_predictives": "gaussian_loglik"}
 
@@ -132,7 +133,7 @@ def record_shapes(model: Model, names: tuple[str, ...], evidence: bool) -> dict[
         shapes |= dict.fromkeys(["predictor_means", "site_shifts"], predictor)
         shapes |= dict.fromkeys(["predictor_variances", "site_precisions"], predictor * 2)
     else:
-        totals = ["gaussian_log_predictives", *(totals if model.emission_log_density else [])]
+        totals = ["gaussian_log_predictives", *(totals if model.has_evidence else [])]
     wanted = {name: shapes[name] for name in names if name in shapes}
     return wanted | dict.fromkeys(totals if evidence else [], ())
 
@@ -159,21 +160,13 @@ def belief_records(belief: Belief, names: tuple[str, ...]) -> Records:
 
 
 def check_history(keep: str, rows: int, belief: Belief, copies: int = 1) -> None:
-    """Refuse an unknown `keep`, and a history that would fill over half of the memory."""
+    """Refuse an unknown `keep`, and a history that would fill too much memory."""
     if keep not in get_args(Keep):
         raise InputError(f"keep must be one of {get_args(Keep)}, not {keep!r}")
     size = belief.mean.shape[-1]
     numbers = {"all": size * (size + 1), "variances": 2 * size}.get(keep, 0)
-    needed, limit = copies * rows * numbers * belief.mean.dtype.itemsize, _memory() / 2
-    if needed > limit:
-        raise LimitError(
-            f"the history of {rows:,} rows and {size:,} weights needs {needed / 2**30:,.1f} GiB of "
-            f"memory, past the limit of {limit / 2**30:,.1f} GiB. Filter with keep='variances', "
-            "keep='predictions' or keep='last', or smooth fewer rows at a time"
-        )
-
-
-def _memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return 16 * 2**30
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    check_fits(
+        f"the history of {rows:,} rows and {size:,} weights",
+        copies * rows * numbers * belief.mean.dtype.itemsize,
+        "Filter with keep='variances', keep='predictions' or keep='last', or take fewer rows",
+    )

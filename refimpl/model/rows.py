@@ -31,6 +31,11 @@ class Rows(Node):
     gaps: Array = None  # the time since the row before; 0 for the first row
     noise: Array = None  # the dynamics' covariance, when it varies by row
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the inputs are a SciPy CSR matrix."""
+        return hasattr(self.inputs, "indptr")
+
     def __len__(self) -> int:
         return len(self.y)
 

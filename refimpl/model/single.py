@@ -7,6 +7,7 @@ import numpy as np
 
 from refimpl.model.arrays import Array
 from refimpl.model.checks import check_steps, checked_rows
+from refimpl.model.compact import Compact
 from refimpl.model.dynamics import Static
 from refimpl.model.errors import InputError, Status
 from refimpl.model.gaussians import Belief, Gaussian, checked_belief
@@ -22,7 +23,13 @@ def checked_state(inspector: Inspector, model: Model, belief: Belief) -> Belief:
         raise InputError(
             f"belief has {len(belief.mean)} entries, but the model has {len(model.prior.mean)}"
         )
-    return belief if isinstance(model, GLM) else Gaussian(belief.mean, belief.covariance)
+    if isinstance(belief, Compact) != isinstance(model.prior, Compact):
+        raise InputError(
+            f"belief is a {type(belief).__name__}, the model's a {type(model.prior).__name__}"
+        )
+    if isinstance(model, GLM) or isinstance(belief, Compact):
+        return belief
+    return Gaussian(belief.mean, belief.covariance)
 
 
 def checked_step(
@@ -56,16 +63,14 @@ def _noise_at(inspector: Inspector, noise: Array, step: Any) -> Array:
 
 def checked_observation(
     inspector: Inspector, model: Model, belief: Belief, y: Any, inputs: Any, options: RowOptions
-) -> tuple[Model, Rows]:
-    """A model that starts from `belief` and stands still, and one observation as its rows."""
+) -> tuple[Model, Belief, Rows]:
+    """A model that stands still, a belief, and one observation as its rows."""
     belief = checked_state(inspector, model, belief)
     if isinstance(model, GLM):
         model = GLM(model.family, belief)
     else:
         model = replace(
             model,
-            initial_mean=belief.mean,
-            initial_covariance=belief.covariance,
             dynamics_covariance=np.zeros(len(belief.mean), inspector.dtype),
         )
 
@@ -73,22 +78,29 @@ def checked_observation(
         return None if value is None else inspector.array(name, value)[None]
 
     stacked: Any = {name: one_row(name, value) for name, value in options.items()}
-    return model, checked_rows(
-        inspector, model, one_row("y", y), one_row("inputs", inputs), stacked
+    return (
+        model,
+        belief,
+        checked_rows(inspector, model, one_row("y", y), one_row("inputs", inputs), stacked),
     )
 
 
 def unobserved_rows(
-    inspector: Inspector, model: Model, steps: int | None, inputs: Any, options: RowOptions
+    inspector: Inspector,
+    model: Model,
+    steps: int | None,
+    inputs: Any,
+    options: RowOptions,
+    sparse: bool = False,
 ) -> Rows:
     """Rows with no y, counted by `steps` or by `inputs`."""
     if steps is None and inputs is None:
         raise InputError("pass inputs, or steps for a model that has none")
     if steps is None:
-        inputs = inspector.array("inputs", inputs)
-        steps = len(inputs) if inputs.ndim else 1
+        inputs = inputs if hasattr(inputs, "tocsr") else inspector.array("inputs", inputs)
+        steps = inputs.shape[0] if inputs.ndim else 1
     y = np.full(whole_number("steps", steps, 0), np.nan)
-    return checked_rows(inspector, model, y, inputs, options)
+    return checked_rows(inspector, model, y, inputs, options, sparse)
 
 
 def future_rows(

@@ -3,14 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from refimpl.model.arrays import Array, Node
+from refimpl.model.compact import Compact, DiagonalGaussian, LowRankGaussian
 from refimpl.model.dynamics import Dynamics, Forgetting, LinearDynamics, RandomWalk, Static
 from refimpl.model.errors import InputError
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Belief, Gaussian, checked_belief
-from refimpl.model.inspector import Inspector
+from refimpl.model.inspector import Inspector, whole_number
+
+_COMPACT_DRIFT = (
+    "a diagonal or low-rank belief drifts only as a random walk with a scalar or vector covariance"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +51,9 @@ class GLM(Node):
             )
         prior = checked_belief(inspector, "prior", self.prior)
         dynamics = self.dynamics.checked(inspector, len(prior.mean))
+        walks = isinstance(dynamics, RandomWalk) and dynamics.covariance.ndim == 1
+        if isinstance(prior, Compact) and not (walks or isinstance(dynamics, Static)):
+            raise InputError(_COMPACT_DRIFT)
         return type(self)(self.family.checked(inspector), prior, dynamics)
 
 
@@ -60,6 +70,10 @@ class StateSpaceModel(Node):
     scalar, a diagonal or a matrix, and `dynamics_covariance` may be (rows, d, d).
     `emission_log_density(y, z, u)` gives the model an evidence. The Jacobians, with respect to
     z, replace the EKF's numerical or automatic ones.
+
+    For a very large state, such as a neural network's weights, `rank` holds the belief as a
+    `LowRankGaussian`, or if it is 0 as a `DiagonalGaussian`. That needs the EKF, a
+    `dynamics_function` that returns its argument, and scalar or vector covariances.
     """
 
     initial_mean: Array
@@ -71,11 +85,26 @@ class StateSpaceModel(Node):
     emission_log_density: Callable[..., Array] | None = None
     dynamics_jacobian: Callable[..., Array] | None = None
     emission_jacobian: Callable[..., Array] | None = None
+    rank: int | None = None
+    static = ("rank",)
 
     @property
-    def prior(self) -> Gaussian:
+    def prior(self) -> Any:
         """The belief at the first observation."""
-        return Gaussian(self.initial_mean, self.initial_covariance)
+        mean, covariance = self.initial_mean, self.initial_covariance
+        if self.rank is None:
+            return Gaussian(mean, covariance)
+        if self.rank == 0:
+            return DiagonalGaussian(mean, covariance)
+        # A view of one zero, so that asking for the prior allocates nothing.
+        zero = np.zeros((), getattr(mean, "dtype", float))
+        shape = np.size(mean), whole_number("rank", self.rank, 0)
+        return LowRankGaussian(mean, covariance, self.rank, np.broadcast_to(zero, shape))
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether the filter can integrate a density of y over the whole state."""
+        return self.emission_log_density is not None and self.rank is None
 
     @property
     def integrated_size(self) -> int:
@@ -96,10 +125,12 @@ class StateSpaceModel(Node):
         noise = inspector.covariance(
             "dynamics_covariance", self.dynamics_covariance, len(prior.mean), over_time=True
         )
+        if self.rank is not None and noise.ndim > 1:
+            raise InputError(_COMPACT_DRIFT)
         return replace(
             self,
             initial_mean=prior.mean,
-            initial_covariance=prior.covariance,
+            initial_covariance=prior.covariance if self.rank is None else prior.diagonal,
             dynamics_covariance=noise,
         )
 
