@@ -192,7 +192,7 @@ def _first_pass(
     """The forward pass that smoothing starts from."""
     refuse_compact(model.prior, "smoothing")
     check_history("all", len(rows), model.prior, copies=4)
-    settings = replace(settings, names=SMOOTHING if settings.iterations > 1 else KEPT["all"])
+    settings = replace(settings, names=SMOOTHING)
     if checks.is_tracing():
         start = checks.spoiled(status, streaming.suited_form(model, model.prior))
         belief, records = streaming.compiled_forward(model, _lenient(settings, rows), start, rows)

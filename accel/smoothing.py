@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from accel import beliefs, glm, kalman, kernel, sites
+from accel.adjoint import Adjoint
 from accel.arrays import JAX, Draws
 from accel.forward import forward, steps_of
 from accel.integrators import linearise
@@ -16,6 +17,7 @@ from accel.linalg import cholesky, identity_like, product, whitener
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
 from refimpl.model.constants import next_damping
+from refimpl.model.dynamics import RandomWalk
 from refimpl.model.gaussians import Belief, Gaussian
 from refimpl.model.moments import Linearisation, emission_moments
 from refimpl.model.results import Records
@@ -24,16 +26,19 @@ from refimpl.model.specs import GLM, Model, StateSpaceModel
 
 
 class Chain(NamedTuple):
-    """The posterior over paths: a forward pass, and where its dynamics were linearised."""
+    """The posterior over paths: a forward pass, with its sites or where it was linearised."""
 
     filtered: Gaussian
     about: Gaussian | None = None
+    sites: Site | None = None
 
     def marginals(self, model: Model, settings: Settings, rows: Rows) -> Gaussian:
         """The smoothed belief at each row."""
         last = jax.tree.map(lambda x: x[-1], self.filtered)
         if rows.gaps is None:
             return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(rows), *x.shape)), last)
+        if _suits_adjoint(model):
+            return self._by_adjoint(model, settings, rows, last)
         return self._backward(
             model, settings, rows, last, lambda later, link, _: kalman.push_forward(later, link)
         )
@@ -54,6 +59,24 @@ class Chain(NamedTuple):
         noise = random.standard_normal((len(rows), *last.shape))
         return self._backward(model, settings, rows, last, draw, noise).swapaxes(0, 1)
 
+    def _by_adjoint(self, model: Any, settings: Settings, rows: Rows, last: Gaussian) -> Gaussian:
+        """`marginals` without inverses, until they are needed for precision."""
+
+        def step(state: Any, item: tuple[Rows, Gaussian, Site]) -> tuple[Any, Gaussian]:
+            (later, next_row, adjoint, trusted), (row, filtered, site) = state, item
+            quick, sound = adjoint.correction(filtered)
+
+            def careful() -> Gaussian:
+                transition = glm.transition(model, settings, filtered, next_row)
+                return kalman.push_forward(later, reverse(filtered, transition))
+
+            current = lax.cond(trusted & sound, lambda: quick, careful)
+            return (current, row, adjoint.before(filtered, row, site), trusted & sound), current
+
+        nothing = Adjoint(jnp.zeros_like(last.mean), jnp.zeros_like(last.covariance))
+        start = last, jax.tree.map(lambda x: x[-1], rows), nothing, True
+        return kernel.scan(step, start, (rows, self.filtered, self.sites), reverse=True)[1]
+
     def _backward(
         self, model: Model, settings: Settings, rows: Rows, last: Any, move: Any, extra: Any = None
     ) -> Any:
@@ -73,18 +96,27 @@ class Chain(NamedTuple):
 
         is_last = jnp.arange(len(rows)) == len(rows) - 1
         start = last, jax.tree.map(lambda x: x[-1], rows)
-        return kernel.scan(step, start, (is_last, rows, *self, extra), reverse=True)[1]
+        return kernel.scan(
+            step, start, (is_last, rows, self.filtered, self.about, extra), reverse=True
+        )[1]
+
+
+def _suits_adjoint(model: Model) -> bool:
+    """Below five weights, an inverse costs less than the products that avoid it."""
+    walks = isinstance(model, GLM) and isinstance(model.dynamics, RandomWalk)
+    return walks and model.integrated_size == 1 and len(model.prior.mean) >= 5
 
 
 def chain(model: Model, settings: Settings, start: Belief, rows: Rows, records: Records) -> Chain:
     """The posterior over paths, from the records of a forward pass over at least one row."""
     first = Chain(_filtered(records))
+    if isinstance(model, GLM):
+        first = first._replace(sites=Site(records["site_precisions"], records["site_shifts"]))
     if settings.iterations == 1:
         return first
     settings = replace(settings, evidence=False)
     if isinstance(model, GLM):
-        current = Site(records["site_precisions"], records["site_shifts"])
-        return _revise_sites(model, settings, start, rows, first, current)
+        return _revise_sites(model, settings, start, rows, first)
     return _relinearise_path(model, settings, start, rows, first)
 
 
@@ -111,11 +143,10 @@ def _filtered(records: Records) -> Gaussian:
     return Gaussian(records["filtered_means"], records["filtered_covariances"])
 
 
-def _revise_sites(
-    model: GLM, settings: Settings, start: Belief, rows: Rows, first: Chain, current: Site
-) -> Chain:
+def _revise_sites(model: GLM, settings: Settings, start: Belief, rows: Rows, first: Chain) -> Chain:
     def sweep(_: int, state: Any) -> Any:
-        last, current, damping, previous = state
+        last, damping, previous = state
+        current = last.sites
         path = last.marginals(model, settings, rows)
         means, variances = kernel.map_rows(lambda *row: glm.project(model, *row)[:2], path, rows)
         cavity = sites.cavities(current, means, variances)
@@ -124,10 +155,10 @@ def _revise_sites(
         damping = next_damping(JAX, damping, residual, previous)
         current = current.toward(proposed, damping)
         records = forward(model, settings, start, rows, current)[1]
-        return Chain(_filtered(records)), current, damping, residual
+        return Chain(_filtered(records), sites=current), damping, residual
 
     one = np.ones((), start.mean.dtype)
-    return lax.fori_loop(1, settings.iterations, sweep, (first, current, one, one * np.inf))[0]
+    return lax.fori_loop(1, settings.iterations, sweep, (first, one, one * np.inf))[0]
 
 
 def _relinearise_path(

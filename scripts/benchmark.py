@@ -25,6 +25,10 @@ def notebook() -> None:
         for method in ("EKF", "UKF", "Gauss-Hermite 5"):
             peer = measure(jobs.dynamax, "history", "Bernoulli", method, rows, 3)
             compare(f"{method}, {rows:,} rows", measure(jobs.our_notebook, method, rows, 3), peer)
+            if rows == 1000:
+                compare(
+                    "the same, under jit", measure(jobs.our_notebook, method, rows, 3, True), peer
+                )
     print_header("Gauss-Hermite 5 over the full state, 10 rows", "first call s")
     for columns in (3, 6):
         print_row(

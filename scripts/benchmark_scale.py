@@ -47,14 +47,14 @@ def a9a() -> None:
     peer = Workspace(loss_function="logistic", quiet=True)
     for line in vowpal_lines(y, inputs):
         peer.learn(line)
-    print_header("a9a, prior N(0, I)", "predict-then-learn log loss x 1,000", "us/row")
-    print_row("Vowpal Wabbit's default", 1000 * peer.get_sum_loss() / len(y), np.nan)
+    print_header("a9a, prior N(0, 0.2 I)", "predict-then-learn log loss", "us/row")
+    print(f"| Vowpal Wabbit's default | {peer.get_sum_loss() / len(y):.4f} | |")
     inputs = sparse.hstack([np.ones((len(y), 1)), inputs], format="csr")
     zero = np.zeros(inputs.shape[1])
-    priors = {
-        "diagonal": DiagonalGaussian(zero, 1.0),
-        "rank 20": LowRankGaussian(zero, 1.0, 20),
-        "dense": Gaussian(zero, 1.0),
+    priors: dict[str, Any] = {
+        "diagonal": DiagonalGaussian(zero, 0.2),
+        "rank 20": LowRankGaussian(zero, 0.2, 20),
+        "dense": Gaussian(zero, 0.2),
     }
     for name, prior in priors.items():
         for _ in range(2):
@@ -63,7 +63,7 @@ def a9a() -> None:
                 GLM(Bernoulli(), prior), None, y, inputs, keep="last"
             )
         speed = 1e6 * (time.perf_counter() - start) / len(y)
-        print(f"| {name} | {-1000 * run.marginal_loglik / len(y):.1f} | {speed:.3g} |")
+        print(f"| {name} | {-run.marginal_loglik / len(y):.4f} | {speed:.3g} |")
 
 
 def clicks(rows: int) -> tuple[np.ndarray, Any]:

@@ -5,6 +5,7 @@ that cmgf is asked for. cmgf is called as a user would call it, with NumPy array
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,7 +23,7 @@ FAMILIES = {
     "Poisson": refimpl.Poisson(),
     "softmax": refimpl.Categorical(10),
 }
-METHODS = {
+METHODS: dict[str, Any] = {
     "EKF": EKF(),
     "UKF": UKF(alpha=3**0.5, beta=2, kappa=1),
     "Gauss-Hermite 5": GaussHermite(5),
@@ -70,11 +71,13 @@ def by_moments(kind: Any, family: str, columns: int, drift: Any) -> Any:
     )
 
 
-def our_notebook(method: str, rows: int, columns: int) -> Job:
+def our_notebook(method: str, rows: int, columns: int, jitted: bool = False) -> Job:
     y, inputs = data("Bernoulli", rows, columns)
     model = by_moments(refimpl.StateSpaceModel, "Bernoulli", columns, 1e-8)
-    run = accel.conditional_moments_filter
-    return lambda: run(model, METHODS[method], y, inputs, evidence=False), rows  # type: ignore[arg-type]
+    run = partial(accel.conditional_moments_filter, model, METHODS[method], evidence=False)
+    if jitted:
+        return partial(jax.jit(run), jnp.asarray(y), jnp.asarray(inputs)), rows
+    return partial(run, y, inputs), rows
 
 
 def our_filter(family: str, method: str, rows: int, columns: int, options: dict[str, Any]) -> Job:
@@ -82,13 +85,13 @@ def our_filter(family: str, method: str, rows: int, columns: int, options: dict[
     model = glm(family, columns, options.pop("drift", None))
     options = {"keep": "last", "evidence": False} | options
     run = accel.conditional_moments_filter
-    return lambda: run(model, METHODS[method], y, inputs, **options), rows  # type: ignore[arg-type]
+    return lambda: run(model, METHODS[method], y, inputs, **options), rows
 
 
 def our_smoother(method: str, rows: int, columns: int) -> Job:
     y, inputs = data("Bernoulli", rows, columns)
     model, run = glm("Bernoulli", columns, DRIFT), accel.conditional_moments_smoother
-    return lambda: run(model, METHODS[method], y, inputs, evidence=False), rows  # type: ignore[arg-type]
+    return lambda: run(model, METHODS[method], y, inputs, evidence=False), rows
 
 
 def our_gradient(method: str, rows: int, columns: int) -> Job:
@@ -96,7 +99,7 @@ def our_gradient(method: str, rows: int, columns: int) -> Job:
 
     def evidence(drift: Any, y: Any, inputs: Any) -> Any:
         model, run = glm("Bernoulli", columns, drift), accel.conditional_moments_filter
-        return run(model, METHODS[method], y, inputs, keep="last").marginal_loglik  # type: ignore[arg-type]
+        return run(model, METHODS[method], y, inputs, keep="last").marginal_loglik
 
     gradient = jax.jit(jax.grad(evidence))
     return lambda: gradient(DRIFT, y, inputs), rows
@@ -107,7 +110,7 @@ def our_bank(method: str, series: int, rows: int, columns: int) -> Job:
     y, inputs = y.reshape(series, rows), inputs.reshape(series, rows, columns)
     model = glm("Bernoulli", columns, DRIFT)
     options: Any = {"keep": "last", "evidence": False}
-    return lambda: accel.filter_bank(model, METHODS[method], y, inputs, **options), series * rows  # type: ignore[arg-type]
+    return lambda: accel.filter_bank(model, METHODS[method], y, inputs, **options), series * rows
 
 
 def our_laplace(rows: int, columns: int) -> Job:

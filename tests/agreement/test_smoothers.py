@@ -65,6 +65,13 @@ def test_glm_smoother(family, kind, method, iterations, random, scale):
     agree("smooth", *data, method=method, iterations=iterations, times=times)
 
 
+@given(randoms, st.floats(-8, -1), st.floats(0, 4))
+def test_wider_random_walks_which_accel_smooths_without_inverses(random, drift, prior):
+    dynamics = RandomWalk(10**drift * random.random(6))
+    data = random_glm(random, Bernoulli(), dynamics, 10**prior, columns=6)
+    agree("smooth", *data, offsets=random.random(ROWS), iterations=2)
+
+
 @pytest.mark.parametrize(
     "family", [Binomial(9), Poisson(), NegativeBinomial(0.4), Normal(0.7), Categorical(3)], ids=repr
 )

@@ -96,6 +96,16 @@ def test_without_drift_every_smoothed_state_is_the_last(back, dynamics):
     np.testing.assert_allclose(run.smoothed_variances / run.posterior.variances, 1, rtol=1e-8)
 
 
+def test_a_wide_smoother_keeps_its_precision_where_the_later_rows_say_far_more():
+    random = np.random.default_rng(0)
+    inputs = random.standard_normal((50, 6)) * [1, 1e5, 1, 1, 1e3, 1]
+    run = ACCEL.smooth(glm(Normal(), 6, 1e4, RandomWalk(0.0)), random.standard_normal(50), inputs)
+    assert (
+        np.max(abs(run.smoothed_means - run.posterior.mean) / run.posterior.variances**0.5) < 1e-8
+    )
+    np.testing.assert_allclose(run.smoothed_variances / run.posterior.variances, 1, rtol=1e-8)
+
+
 def _rate(z):
     return namespace(z).exp(z)
 
