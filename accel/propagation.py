@@ -139,7 +139,4 @@ def _row_evidence(family: Family, posterior: SquareRootGaussian, rows: Rows, fin
     variances = design.variances(posterior.root)
     cavity = sites.cavities(final, means, variances)
     _, log_z = sites.compute_all(family, rows, *cavity)
-    leftover = sites.leftover(final, variances)
-    log_leftover = jnp.log(leftover) if means.ndim == 1 else jnp.linalg.slogdet(leftover)[1]
-    pull = jnp.sum(sites.slopes(final, means) * (means - cavity[0]))
-    return log_z.sum() + (pull - log_leftover.sum()) / 2
+    return sites.evidence(final, means, variances, cavity[0], log_z).sum()

@@ -102,3 +102,13 @@ def slopes(sites: Site, means: Array) -> Array:
     if means.ndim == 1:
         return sites.shift - sites.precision * means
     return sites.shift - jnp.sum(sites.precision * means[:, None], axis=-1)
+
+
+def evidence(
+    sites: Site, means: Array, variances: Array, cavity_means: Array, log_z: Array
+) -> Array:
+    """Each row's part in EP's log evidence."""
+    pull, share = slopes(sites, means) * (means - cavity_means), leftover(sites, variances)
+    if means.ndim == 1:
+        return log_z + (pull - jnp.log(share)) / 2
+    return log_z + (pull.sum(axis=1) - jnp.linalg.slogdet(share)[1]) / 2

@@ -106,17 +106,10 @@ def revise(family: Family, belief: Belief, rows: Rows, current: Site) -> tuple[B
 
 
 def _row_evidence(family: Family, posterior: SquareRootGaussian, rows: Rows, final: Site) -> Array:
-    """The sum over rows of log Z + (g' V g - log det(leftover)) / 2.
-
-    Z and V are the row's predictive probability and predictor variance given the other rows,
-    and g is its site's slope at the posterior mean.
-    """
+    """The rows' part in the evidence."""
     design = Design(rows, family.predictor_shape)
     means = design.times(posterior.mean) + design.offsets
     variances = design.variances(posterior.root)
     cavity = sites.cavities(final, means, variances)
     _, log_z = sites.match_moments(Likelihood(NUMPY, family, rows), *cavity)
-    leftover = sites.leftover(final, variances)
-    log_leftover = np.log(leftover) if means.ndim == 1 else np.linalg.slogdet(leftover)[1]
-    pull = np.sum(sites.slopes(final, means) * (means - cavity[0]))
-    return log_z.sum() + (pull - log_leftover.sum()) / 2
+    return sites.evidence(final, means, variances, cavity[0], log_z).sum()
