@@ -36,6 +36,7 @@ _PLAIN_OPERATIONS = """
     eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite le lgamma log log1p
     logistic lt max min mul ne neg not or pad pow rem reshape rev round rsqrt select_n sign sin
     sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
+    igammac regularized_incomplete_beta
     closed_call cond custom_jvp_call jit kernel platform_index remat2 scan while
 """.split()  # noqa: SIM905
 _REDUCTIONS = ("argmax", "argmin", *(f"reduce_{op}" for op in ("and", "max", "min", "or", "sum")))

@@ -8,17 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from accel import beliefs, checks, compact, glm, sites
+from accel import beliefs, checks, compact, glm, kernel, sites
 from accel.arrays import JAX, Draws
 from accel.design import Design
-from accel.linalg import cholesky, dot, identity_like
+from accel.linalg import cholesky, dot
 from refimpl.model import quadrature
 from refimpl.model.arrays import Array
 from refimpl.model.binary import Bernoulli, Successes
+from refimpl.model.categorical import log_odds
 from refimpl.model.compact import Compact
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Belief
 from refimpl.model.inspector import checked_tail, whole_number
+from refimpl.model.normal import Normal
 from refimpl.model.predictions import PredictorDistribution, prediction_rows, sparse_predictors
 from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import GLM
@@ -32,6 +34,10 @@ class Predictive(PredictorDistribution):
     def mean(self) -> Array:
         """E[y]. For `Bernoulli` and `Categorical`, these are the probabilities."""
         family = self.row_family
+        if self.has_many_classes:
+            return lax.map(
+                partial(_class_average, family), (self.predictor_means, self.predictor_variances)
+            )
         if family.predictor_shape:
             labels = jnp.arange(family.predictor_shape[0])
             return family.mean(JAX, lax.map(partial(self._log_probability, family), labels).T)
@@ -58,8 +64,10 @@ class Predictive(PredictorDistribution):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """A central interval that holds y itself with probability `level` or more."""
-        tail = checked_tail(level)
-        return self._quantile(tail), self._quantile(1 - tail)
+        tail = self.interval_tail(level)
+        if isinstance(self.family, Normal):
+            return self.normal_interval(tail)
+        return self._interval(tail)
 
     def sample(self, seed: Any, count: int = 1) -> Array:
         """Draws of y, (count, rows), each row on its own. `seed` is an integer or a JAX key."""
@@ -108,7 +116,26 @@ class Predictive(PredictorDistribution):
         return family.mean(JAX, centre + z * sd), family.mean(JAX, centre - z * sd)
 
     @jax.jit
-    def _quantile(self, probability: Array) -> Array:
+    def _interval(self, tail: Array) -> tuple[Array, Array]:
+        def of_row(row: Any) -> Array:
+            own = Predictive(self.family, *jax.tree.map(lambda x: x[None], row))
+            mean, variance = own._moments()
+            search = partial(own._quantile, own.bracket(JAX, mean, variance, tail))
+            narrow = own.is_narrow(JAX, mean)[0]
+
+            def quantile(probability: Array) -> Array:
+                return lax.cond(narrow, partial(search, True), partial(search, False), probability)[
+                    0
+                ]
+
+            return lax.map(quantile, jnp.array([tail, 1 - tail], mean.dtype))
+
+        # A row at a time, as JAX's incomplete gamma and beta wait for their slowest entry.
+        ends = lax.map(of_row, (self.predictor_means, self.predictor_variances, self.trials))
+        low, high = jnp.where(jnp.isnan(self.predictor_means), jnp.nan, ends.T)
+        return low, high
+
+    def _quantile(self, bracket: tuple[Array, Array], narrow: bool, probability: Array) -> Array:
         def unfinished(state: Any) -> Array:
             low, high, count = state
             middle = self.between(JAX, low, high)
@@ -119,17 +146,25 @@ class Predictive(PredictorDistribution):
         def bisect(state: Any) -> Any:
             low, high, count = state
             middle = self.between(JAX, low, high)
-            above = self.cdf(JAX, middle) >= probability
+            above = self.cdf(JAX, middle, narrow) >= probability
             return jnp.where(above, low, middle), jnp.where(above, middle, high), count + 1
 
-        high = lax.while_loop(unfinished, bisect, (*self.bracket(JAX), 0))[1]
-        return jnp.where(jnp.isnan(self.predictor_means), jnp.nan, high)
+        return kernel.call(partial(lax.while_loop, unfinished, bisect), (*bracket, 0))[1]
+
+
+def _class_points(mean: Array, covariance: Array) -> tuple[Array, Array]:
+    units, weights, _ = (table.astype(mean.dtype) for table in quadrature.general_rule(len(mean)))
+    return mean + dot(units, cholesky(covariance).T), weights
+
+
+def _class_average(family: Family, row: tuple[Array, Array]) -> Array:
+    a, weights = _class_points(*row)
+    return dot(weights, family.mean(JAX, a))
 
 
 def _class_log_odds(mean: Array, covariance: Array) -> tuple[Array, Array]:
-    units, weights, _ = (table.astype(mean.dtype) for table in quadrature.general_rule(len(mean)))
-    a = mean + dot(units, cholesky(covariance).T)
-    odds = a - JAX.logsumexp(a[:, None, :], b=1 - identity_like(covariance), axis=-1)
+    a, weights = _class_points(mean, covariance)
+    odds = log_odds(JAX, a)
     centre = dot(weights, odds)
     return centre, jnp.sqrt(dot(weights, (odds - centre) ** 2))
 

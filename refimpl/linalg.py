@@ -1,7 +1,7 @@
 """Factorisations of covariances that may be singular. There is no jitter: units do not matter."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from refimpl.model.arrays import Array
 
@@ -12,10 +12,15 @@ def cholesky(matrix: Array) -> Array:
     A variable that the earlier ones determine, to rounding, gets a zero column.
     """
     size = len(matrix)
+    floors = 4 * size * np.finfo(float).eps * matrix.diagonal()
+    # LAPACK does the same for a definite matrix, far more quickly.
+    root, failed = lapack.dpotrf(matrix, lower=True) if size else (matrix, False)
+    if not failed and np.all(root.diagonal() ** 2 > floors):
+        return root
     root = np.zeros((size, size))
     for j in range(size):
         column = matrix[j:, j] - root[j:, :j] @ root[j, :j]
-        if not column[0] <= 4 * size * np.finfo(float).eps * matrix[j, j]:
+        if not column[0] <= floors[j]:
             root[j:, j] = column / np.sqrt(column[0])
     return root
 

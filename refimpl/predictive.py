@@ -1,10 +1,11 @@
 """The posterior predictive distribution of a GLM's rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
-from scipy.special import expit, logsumexp, ndtri
+from scipy.special import expit, ndtri
 
 from refimpl import beliefs, glm, sites
 from refimpl.design import Design
@@ -12,10 +13,12 @@ from refimpl.linalg import cholesky
 from refimpl.model import quadrature
 from refimpl.model.arrays import NUMPY, Array
 from refimpl.model.binary import Bernoulli, Successes
+from refimpl.model.categorical import log_odds
 from refimpl.model.compact import Compact
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Belief
 from refimpl.model.inspector import Inspector, checked_tail, whole_number
+from refimpl.model.normal import Normal
 from refimpl.model.predictions import PredictorDistribution, prediction_rows, sparse_predictors
 from refimpl.model.rows import Likelihood, RowOptions, Rows
 
@@ -27,6 +30,10 @@ class Predictive(PredictorDistribution):
     def mean(self) -> Array:
         """E[y]. For `Bernoulli` and `Categorical`, these are the probabilities."""
         family = self.row_family
+        if self.has_many_classes:
+            weights = quadrature.general_rule(family.predictor_shape[0]).weights
+            averages = [weights @ family.mean(NUMPY, a) for a in self._class_points()]
+            return np.reshape(averages, self.predictor_means.shape)
         if family.predictor_shape:
             labels = range(family.predictor_shape[0])
             log_odds = np.stack([self._log_probability(family, y) for y in labels], axis=-1)
@@ -61,8 +68,18 @@ class Predictive(PredictorDistribution):
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """A central interval that holds y itself with probability `level` or more."""
-        tail = checked_tail(level)
-        return self._quantile(tail), self._quantile(1 - tail)
+        tail = self.interval_tail(level)
+        if isinstance(self.family, Normal):
+            return self.normal_interval(tail)
+        family, *arrays = vars(self).values()
+        ends = np.empty((2, len(self.predictor_means)))
+        with np.errstate(invalid="ignore", over="ignore"):  # a vague rate has no finite moments
+            is_narrow = self.is_narrow(NUMPY, self.mean())
+            for rows, narrow in ((is_narrow, True), (~is_narrow, False)):
+                part = Predictive(family, *(x if x is None else x[rows] for x in arrays))
+                bracket = part.bracket(NUMPY, *part._moments(), tail)
+                ends[:, rows] = [part._quantile(p, narrow, *bracket) for p in (tail, 1 - tail)]
+        return ends[0], ends[1]
 
     def sample(self, seed: Any, count: int = 1) -> Array:
         """Draws of y, (count, rows), each row on its own. `sample_predictive` draws jointly."""
@@ -92,28 +109,32 @@ class Predictive(PredictorDistribution):
         mean = np.sum(weights * means, axis=0)
         return mean, np.sum(weights * (family.variance(NUMPY, a) + (means - mean) ** 2), axis=0)
 
-    def _quantile(self, probability: float) -> Array:
+    def _quantile(self, probability: float, narrow: bool, low: Array, high: Array) -> Array:
         """The least y with P(Y <= y) >= probability, by bisection of asinh(y)."""
-        low, high = self.bracket(NUMPY)
         for _ in range(quadrature.QUANTILE_BISECTIONS):
             middle = self.between(NUMPY, low, high)
             if np.all((middle <= low) | (middle >= high)):
                 break
-            above = self.cdf(NUMPY, middle) >= probability
+            above = self.cdf(NUMPY, middle, narrow) >= probability
             low, high = np.where(above, low, middle), np.where(above, middle, high)
         return high
 
     def _class_log_odds(self) -> tuple[Array, Array]:
         """The mean and deviation of each class's log odds against the rest, taken as normal."""
         classes = self.predictor_means.shape[1]
-        units, weights, _ = quadrature.general_rule(classes)
+        weights = quadrature.general_rule(classes).weights
         centres, sds = np.empty((2, *self.predictor_means.shape))
-        for row, root in enumerate(self._roots()):
-            a = self.predictor_means[row] + units @ root.T
-            odds = a - logsumexp(a[:, None, :], b=1 - np.eye(classes), axis=-1)
+        for row, a in enumerate(self._class_points()):
+            odds = log_odds(NUMPY, a)
             centres[row] = weights @ odds
             sds[row] = np.sqrt(weights @ (odds - centres[row]) ** 2)
         return centres, sds
+
+    def _class_points(self) -> Iterator[Array]:
+        """Each row's predictors at the points of the general rule."""
+        units = quadrature.general_rule(self.predictor_means.shape[1]).points
+        for mean, covariance in zip(self.predictor_means, self.predictor_variances, strict=True):
+            yield mean + units @ cholesky(covariance).T
 
     def _roots(self) -> Array:
         roots = [cholesky(covariance) for covariance in self.predictor_variances]

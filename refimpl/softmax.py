@@ -24,35 +24,44 @@ def match_moments(likelihood: Likelihood, mean: Array, covariance: Array) -> tup
     win = Likelihood(NUMPY, Bernoulli(), Rows(np.ones_like(likelihood.y), weights=weights))
     # s = loading . a + constant
     loading, constant = likelihood.family.statistic(NUMPY, likelihood.y), 0.0
-    # The factors' product is exp(shift . a - a' undiluted a / 2).
     shift, log_z = np.zeros_like(mean), 0.0
-    precision, undiluted = np.zeros_like(covariance), np.zeros_like(covariance)
+    # Factor j is a site on contrasts[j] . a. It takes the square of reductions[j] off Cov[a].
+    contrasts, reductions = np.zeros_like(covariance), np.zeros_like(covariance)
+    strengths, dilutions = np.zeros_like(mean), np.ones_like(mean)
+    with_s = _times(loading, covariance)  # Cov[a, s]
 
     for j, rival in enumerate(classes):
-        is_rival = likelihood.y != j
-        contrast = loading - rival
-        cross = np.vecdot(covariance, contrast[..., None, :])
+        is_rival, contrast = likelihood.y != j, loading - rival
+        taken = _times(reductions[..., :j, j], reductions[..., :j, :])
+        cross = with_s - covariance[..., j, :] + taken
         centre, variance = np.vecdot(contrast, mean) + constant, np.vecdot(contrast, cross)
         site, log_factor = tilted.match_moments(win, centre, np.maximum(variance, 0))
         strength, spread = is_rival * site.precision, 1 + is_rival * site.precision * variance
         alpha = is_rival * (site.shift - strength * centre) / spread
         mean = mean + alpha[..., None] * cross
-        covariance = covariance - _outer(strength / spread, cross)
         shift = shift + (is_rival * site.shift - strength * constant)[..., None] * contrast
-        undiluted = undiluted + _outer(strength, contrast)
         log_z = log_z + is_rival * log_factor
+        reduction = np.sqrt(strength / spread)[..., None] * cross
+        contrasts[..., j, :], reductions[..., j, :], strengths[..., j] = (
+            contrast,
+            reduction,
+            strength,
+        )
 
         # The rival's share of the new log-sum-exp. The earlier factors act through the old one,
         # so their curvature is diluted by the same share.
-        share = np.clip(alpha / likelihood.weight, 0, 1)
-        precision = (1 - share)[..., None, None] * precision + _outer(strength, contrast)
+        share = np.clip(alpha / likelihood.weight, 0, 1)[..., None]
+        dilutions[..., :j] *= 1 - share
         # The tangent with that slope, raised by the average gap between it and the curve.
-        lift = entr(share) + entr(1 - share) + np.log(spread) / (2 * likelihood.weight)
-        loading, constant = loading - share[..., None] * contrast, (1 - share) * constant + lift
+        lift = (entr(share) + entr(1 - share))[..., 0] + np.log(spread) / (2 * likelihood.weight)
+        loading, constant = loading - share * contrast, (1 - share[..., 0]) * constant + lift
+        with_s = with_s - share * cross - np.vecdot(reduction, loading)[..., None] * reduction
 
+    precision = contrasts.mT @ ((strengths * dilutions)[..., None] * contrasts)
     # Dilution must not move the mean.
-    return Site(precision, shift + np.vecdot(precision - undiluted, mean[..., None, :])), log_z
+    lost = strengths * (1 - dilutions) * _times(mean, contrasts.mT)
+    return Site(precision, shift - _times(lost, contrasts)), log_z
 
 
-def _outer(scale: Array, vector: Array) -> Array:
-    return scale[..., None, None] * vector[..., :, None] * vector[..., None, :]
+def _times(vector: Array, matrix: Array) -> Array:
+    return (vector[..., None, :] @ matrix)[..., 0, :]

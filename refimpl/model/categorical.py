@@ -59,3 +59,10 @@ class Categorical(Family):
 
     def sample(self, xp: Namespace, random: Any, a: Array) -> Array:
         return 1.0 * xp.argmax(a + random.gumbel(size=a.shape), axis=-1)
+
+
+def log_odds(xp: Namespace, a: Array) -> Array:
+    """Each class's log odds against all the others."""
+    scaled = a - xp.max(a, axis=-1, keepdims=True)
+    others = xp.exp(scaled) @ (1 - xp.eye(a.shape[-1], dtype=a.dtype))
+    return scaled - xp.log(xp.maximum(others, xp.limits(a).tiny))

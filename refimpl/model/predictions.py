@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from refimpl.model import quadrature
-from refimpl.model.arrays import Array, Namespace, Node
+from refimpl.model.arrays import NUMPY, Array, Namespace, Node
 from refimpl.model.checks import checked_rows
 from refimpl.model.errors import InputError
 from refimpl.model.family import Family
 from refimpl.model.gaussians import Belief, Gaussian
-from refimpl.model.inspector import Inspector
+from refimpl.model.inspector import Inspector, checked_tail
 from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.single import unobserved_rows
 from refimpl.model.specs import GLM
@@ -31,6 +32,11 @@ class PredictorDistribution(Node):
     def row_family(self) -> Family:
         """The family, with each row's own trials."""
         return self.family.for_rows(self.trials)
+
+    @property
+    def has_many_classes(self) -> bool:
+        """Whether to average the softmax over points: matching every class in turn costs k^4."""
+        return math.prod(self.family.predictor_shape) > 16
 
     def observed(self, inspector: Inspector, y: Any) -> Rows:
         """y, validated as these rows' observations."""
@@ -58,24 +64,49 @@ class PredictorDistribution(Node):
         weights = (widths * column(quadrature.PANEL_WEIGHTS)).reshape(shape) * xp.exp(-z * z / 2)
         return mean + sd * z, weights / math.sqrt(2 * math.pi)
 
-    def cdf(self, xp: Namespace, y: Array) -> Array:
+    def is_narrow(self, xp: Namespace, mean: Array) -> Array:
+        """Whether each row's doubt is so small beside its noise that a few nodes are enough."""
+        curvature = self.row_family.curvature(xp, mean + 1, self.predictor_means)
+        return self.predictor_variances * xp.maximum(curvature, 1) < 0.25
+
+    def cdf(self, xp: Namespace, y: Array, narrow: bool) -> Array:
         """P(Y <= y) for each row."""
         family = self.row_family
         inside = xp.clip(y, 0, getattr(family, "trials", None)) if family.discrete else y
-        bend = family.bend(xp, inside)
-        curvature = xp.maximum(family.curvature(xp, inside, bend), xp.limits(y).tiny)
-        a, weights = self.nodes(xp, bend, curvature**-0.5)
+        if narrow:
+            points, weights = (table.astype(y.dtype)[:, None] for table in quadrature.hermite(8))
+            a = self.predictor_means + points * xp.sqrt(self.predictor_variances)
+        else:
+            bend = family.bend(xp, inside)
+            curvature = xp.maximum(family.curvature(xp, inside, bend), xp.limits(y).tiny)
+            a, weights = self.nodes(xp, bend, curvature**-0.5)
         below = xp.sum(weights * family.cdf(xp, inside, a), axis=0)
         return xp.where(y < 0, 0, below) if family.discrete else below
 
-    def bracket(self, xp: Namespace) -> tuple[Array, Array]:
-        """Values of y below and above every quantile."""
+    def bracket(
+        self, xp: Namespace, mean: Array, variance: Array, tail: Array
+    ) -> tuple[Array, Array]:
+        """Values that y, of this mean and variance, passes with probability under `tail`."""
+        reach = xp.sqrt(variance / tail) + 1  # Chebyshev's bound
+        largest = float(xp.limits(mean).max) ** 0.45
+        # Moments can overflow, and fmin and fmax pass over the NaN that results.
+        low = xp.fmax(xp.floor(mean - reach), -1 if self.family.discrete else -largest)
+        return low, xp.fmin(xp.ceil(mean + reach), getattr(self.row_family, "trials", largest))
+
+    def interval_tail(self, level: float) -> float:
+        """The probability that an interval of y leaves out on each side."""
         if self.family.predictor_shape:
             raise InputError("classes have no order, so y has no interval; use mean_interval")
-        zero = xp.zeros_like(self.predictor_means)
-        largest = float(xp.limits(zero).max) ** 0.45
-        high = zero + getattr(self.row_family, "trials", largest)
-        return zero - (1 if self.family.discrete else largest), high
+        return checked_tail(level)
+
+    def normal_interval(self, tail: float) -> tuple[Array, Array]:
+        """The closed form for the `Normal` family."""
+        moments: Any = self.family.marginal_moments(
+            NUMPY, self.predictor_means, self.predictor_variances
+        )
+        mean, variance = moments
+        half_width = -float(ndtri(tail)) * variance**0.5
+        return mean - half_width, mean + half_width
 
     def between(self, xp: Namespace, low: Array, high: Array) -> Array:
         """A midpoint that finds the order of magnitude first, and is whole for counts."""

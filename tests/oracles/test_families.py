@@ -152,6 +152,14 @@ def test_class_probabilities_match_samples(back):
 
 
 @both
+def test_probabilities_of_many_classes_match_samples(back):
+    random = np.random.default_rng(0)
+    belief, inputs = Gaussian(random.standard_normal(20), covariance(random, 20)), np.ones((1, 1))
+    sampled, _ = REF.sample_predictive(Categorical(20), belief, inputs, seed=0, count=50_000)
+    close(back.predictive(Categorical(20), belief, inputs).mean(), sampled.mean(axis=0), 0.003)
+
+
+@both
 def test_quantiles_of_large_counts(back):
     known = Gaussian(np.ones(1), 0.0)
     low, high = back.predictive(Poisson(), known, np.log([[30.0], [1e6]])).interval()
