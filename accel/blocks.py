@@ -35,13 +35,13 @@ from refimpl.model.results import Records, record_shapes, row_record
 from refimpl.model.rows import Rows
 from refimpl.model.specs import GLM, Model
 
-FROM_WEIGHTS = 48
+FROM_WEIGHTS = 26
 LONGEST = 64
 
 
 def block_size(weights: int) -> int:
     """Longer blocks make better products, but the recursion costs their square for every row."""
-    return 32 if weights < 400 else LONGEST
+    return 16 if weights < 64 else 32 if weights < 400 else LONGEST
 
 
 def suits(model: Model, settings: Settings, belief: Belief, rows: Rows) -> bool:
