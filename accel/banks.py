@@ -1,7 +1,9 @@
 """Banks: many independent series, or many settings of one model, in one compiled call."""
 
 import operator
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Unpack
@@ -20,6 +22,8 @@ from refimpl.model.gaussians import Gaussian
 from refimpl.model.results import FilterResult, Keep, SmootherResult, check_history
 from refimpl.model.rows import RowOptions
 from refimpl.model.specs import GLM, Model
+
+_ROWS_PER_THREAD = 200_000
 
 
 def filter_bank(
@@ -80,7 +84,16 @@ def _run(job: _Job, model: Any, settings: Any, data: dict[str, Any]) -> Any:
     if len(counts) != 1 or counts <= {(), (0,)}:
         raise InputError("y, inputs, the row options and settings each need one entry a member")
     build, fixed = (model, None) if callable(model) else (None, _checked(model, data))
-    run = partial(_compiled, job, build, shared, fixed, settings, aligned(data), lengths)
+
+    def run(rooted: bool) -> Any:
+        def part(settings: Any, own: Any, lengths: Array) -> Any:
+            rows = data if shared else aligned(own)
+            return _compiled(job, build, shared, fixed, settings, rows, lengths, rooted, members)
+
+        members = next(iter(counts))[0]
+        work = members * data["y"].size // (1 if shared else members)
+        return _across_cores(part, (settings, None if shared else data, lengths), members, work)
+
     result = run(rooted=False)
     if checks.is_tracing() or np.all(result.ok):
         return result
@@ -102,6 +115,25 @@ def _run(job: _Job, model: Any, settings: Any, data: dict[str, Any]) -> Any:
     return result
 
 
+def _across_cores(function: Callable, members: tuple, count: int, rows: int) -> Any:
+    """`function(*members)`. A CPU kernel has one thread, so a large bank is shared out."""
+    threads = min(os.cpu_count() or 1, count, rows // _ROWS_PER_THREAD)
+    if threads < 2 or checks.is_tracing() or jax.default_backend() != "cpu":
+        return function(*members)
+    size, x64 = -(-count // threads), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def share(start: int) -> Any:
+        # The last share overlaps the one before, so that all have one shape and one compilation.
+        first = min(start, count - size)
+        with jax.enable_x64(x64):
+            result = function(*jax.tree.map(lambda x: np.asarray(x)[first : first + size], members))
+        return jax.tree.map(lambda x: np.asarray(x)[start - first :], result)
+
+    with ThreadPoolExecutor(threads) as pool:
+        shares = pool.map(share, range(0, count, size))
+        return jax.device_put(jax.tree.map(lambda *parts: np.concatenate(parts), *shares))
+
+
 def _checked(model: Model, data: dict[str, Any]) -> Model:
     return (
         model
@@ -114,7 +146,7 @@ def _options(data: dict[str, Any]) -> Any:
     return {name: value for name, value in data.items() if name not in ("y", "inputs")}
 
 
-@partial(jax.jit, static_argnames=("job", "build", "shared", "rooted"))
+@partial(jax.jit, static_argnames=("job", "build", "shared", "rooted", "members"))
 def _compiled(
     job: _Job,
     build: Any,
@@ -124,9 +156,8 @@ def _compiled(
     data: Any,
     lengths: Any,
     rooted: bool,
+    members: int,
 ) -> Any:
-    members = len(jax.tree.leaves(settings if shared else data)[0])
-
     def member(settings: Any, data: dict[str, Any], length: Array) -> Any:
         model = fixed if build is None else build(settings)
         model, rows, status = filtering.prepared(

@@ -152,3 +152,12 @@ def test_online_tuning_equals_a_weighted_loop_of_reference_filters(random):
         close(run.predictions[t], chance if y[t] else 1 - chance, 1e-8)
         scores = 0.9 * scores + logs
     close(run.posterior.mean, softmax(scores) @ [member.posterior.mean for member in members])
+
+
+def test_a_bank_large_enough_to_share_among_cores():
+    random = np.random.default_rng(0)
+    y, model = random.standard_normal((2003, 200)), glm(Normal(), 1, dynamics=RandomWalk(0.1))
+    bank = accel.filter_bank(model, None, y, keep="predictions")
+    assert bank.predictor_means.shape == y.shape
+    for member in (0, 1001, 1002, 2002):
+        close(bank.predictor_means[member], REF.filter(model, y[member]).predictor_means)
