@@ -43,7 +43,7 @@ def logistic_regressions() -> None:
             if len(exact.mean) ** 2 / (4 * draws) < 0.02:
                 exact, source = sampled, f"{draws:,.0f} effective draws"
         label = f"{name}, {len(y):,} x {inputs.shape[1]} ({source})"
-        print_row(label, *(abs(divergence(exact, fit.posterior)) for fit in fits))
+        print_row(label, *(round(abs(divergence(exact, fit.posterior)), 6) for fit in fits))
 
 
 def softmax_rule() -> None:
