@@ -29,16 +29,19 @@ def test_raw_units(back, kind):
 
 @both
 @pytest.mark.parametrize(("columns", "dynamics"), [(3, None), (3, RandomWalk(0.0)), (60, None)])
-def test_a_flat_prior_on_raw_columns_loses_no_precision(back, columns, dynamics):
+@pytest.mark.parametrize("variance", [1e3, 1e12])
+def test_a_flat_prior_on_raw_columns_loses_no_precision(back, columns, dynamics, variance):
     random = np.random.default_rng(0)
     inputs = 5e4 + 2e4 * random.standard_normal((200, columns))
     y = inputs @ random.standard_normal(columns) + random.standard_normal(200)
     posterior = back.filter(
-        glm(Normal(), columns, 1e12, dynamics), y, inputs, keep="last"
+        glm(Normal(), columns, variance, dynamics), y, inputs, keep="last"
     ).posterior
-    batch = REF.laplace(glm(Normal(), columns, 1e12), y, inputs).posterior
+    batch = REF.laplace(glm(Normal(), columns, variance), y, inputs).posterior
     assert worst(posterior, batch) < 1e-3
-    np.testing.assert_allclose(posterior.variances, batch.variances, rtol=1e-3)
+    np.testing.assert_allclose(
+        posterior.variances, batch.variances, rtol=1e-7 if variance < 1e6 else 1e-3
+    )
 
 
 def ordered(kind):
