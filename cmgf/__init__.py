@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cmgf.bandits.bandit import Bandit
     from cmgf.estimators.classifier import OnlineClassifier
     from cmgf.estimators.loading import load
     from cmgf.estimators.regressor import OnlineRegressor
     from cmgf.limits import OrderWarning
 
-__all__ = ["OnlineClassifier", "OnlineRegressor", "OrderWarning", "load"]
+__all__ = ["Bandit", "OnlineClassifier", "OnlineRegressor", "OrderWarning", "load"]
 
 # Each name is imported when it is first used, so that `import cmgf` costs nothing.
 _HOMES = {
+    "Bandit": "cmgf.bandits.bandit",
     "OnlineClassifier": "cmgf.estimators.classifier",
     "OnlineRegressor": "cmgf.estimators.regressor",
     "OrderWarning": "cmgf.limits",

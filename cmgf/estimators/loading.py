@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,19 @@ from cmgf.estimators.regressor import OnlineRegressor
 from refimpl import InputError
 
 
-def load(path: str | os.PathLike) -> OnlineClassifier | OnlineRegressor:
-    """The estimator that `save` or `checkpoint` wrote. Nothing in the file is run.
+def load(path: str | os.PathLike) -> Any:
+    """The estimator or bandit that `save` or `checkpoint` wrote. Nothing in the file is run.
 
     Its `notes_` are those that were saved, and `resumable_` says whether it was a checkpoint.
     """
     with open(path, "rb") as file:
         try:
-            return _rebuilt(*storage.read(file))
+            kind, state, notes = storage.read(file)
+            if "arms" in state:
+                from cmgf.bandits.bandit import Bandit
+
+                return Bandit.restored(state, notes)
+            return rebuilt(kind, state, notes)
         except storage.NewerFileError:
             raise
         # A flipped bit can make the zip reader, the JSON parser or NumPy raise almost anything.
@@ -26,7 +32,8 @@ def load(path: str | os.PathLike) -> OnlineClassifier | OnlineRegressor:
             raise InputError(f"{path} is damaged, or is not a cmgf model ({error})") from error
 
 
-def _rebuilt(kind: str, state: dict, notes: dict) -> OnlineClassifier | OnlineRegressor:
+def rebuilt(kind: str, state: dict, notes: dict) -> OnlineClassifier | OnlineRegressor:
+    """The estimator around a learner and its labels."""
     learner, labels = state["learner"], state["labels"]
     parameters = asdict(learner.options)
     family, blocks = parameters.pop("family"), parameters.pop("blocks")

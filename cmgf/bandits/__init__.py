@@ -1,0 +1,1 @@
+"""A contextual bandit, with one estimator's model for each arm."""

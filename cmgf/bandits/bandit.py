@@ -1,0 +1,200 @@
+"""Decisions, and the rewards that follow them."""
+
+import os
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from cmgf import storage
+from cmgf.bandits.policies import Decision, Policy
+from cmgf.bandits.team import Team
+from cmgf.engine.options import Options
+from cmgf.estimators.classifier import OnlineClassifier
+from cmgf.estimators.regressor import OnlineRegressor
+from cmgf.features.frames import Table, read_event, read_table
+from refimpl import InputError
+from refimpl.model.arrays import Array
+from refimpl.model.inspector import Inspector, whole_number
+
+Estimator = OnlineClassifier | OnlineRegressor
+
+
+class Bandit:
+    """Chooses among `arms`, which are text or whole numbers, to earn the greatest reward.
+
+    estimator: its parameters are those of each arm's model. The default, `OnlineClassifier()`,
+        is for rewards of 0 and 1; an `OnlineRegressor` is for amounts and counts.
+    policy: "ucb" ranks the arms by their score's mean plus its sd; "thompson" by a draw of it.
+    exploration: multiplies each sd.
+    """
+
+    def __init__(
+        self,
+        arms: Iterable[Any],
+        estimator: Estimator | None = None,
+        policy: str = "ucb",
+        exploration: float = 1.0,
+        seed: int | None = None,
+    ) -> None:
+        self.arms, self._policy = _checked_arms(arms), Policy.checked(policy, exploration)
+        estimator = OnlineClassifier() if estimator is None else estimator
+        if not isinstance(estimator, Estimator) or estimator.__sklearn_is_fitted__():
+            raise InputError(
+                "estimator must be an OnlineClassifier or OnlineRegressor that has learnt nothing; "
+                "to start from old rewards, pass them to learn"
+            )
+        self._team = Team(Options.checked(estimator._family(), 1, vars(estimator)), len(self.arms))
+        self._random = np.random.default_rng(
+            seed if seed is None else whole_number("seed", seed, 0)
+        )
+        self._next_id = 0
+        self._waiting: dict[int, tuple[int, float, Array]] = {}  # the arm, moment and coded cells
+        self.notes_: Any = {}
+
+    def decide_one(self, x: Any = None, time: Any = None) -> Decision:
+        """Choose an arm for a dict or a 1-D array, or with no context."""
+        x = np.zeros(1) if x is None else x
+        if ordinary := self._team.scores_one(x):
+            cells, means, sds = ordinary
+            draws = self._random.standard_normal(len(means))
+            return self._decision(
+                int(self._policy.choices(means, sds, draws)), 0, cells, means, sds
+            )
+        return self._decide(read_event(x, self._team.names), time)[0]
+
+    def decide(self, X: Any, times: Any = None) -> list[Decision]:
+        """Choose an arm for each row of an array or a data frame, each by draws of its own.
+
+        With no context, X is the number of decisions.
+        """
+        return self._decide(_table(X), times)
+
+    def _decide(self, table: Table, times: Any) -> list[Decision]:
+        team, rows, moments = self._team.shown(table, times)
+        if not len(rows):
+            return []
+        (means, sds), self._team = team.scores(rows, moments), team
+        chosen = self._policy.choices(means, sds, self._random.standard_normal(means.shape))
+        cells = map(np.copy, rows.inputs)
+        return list(map(self._decision, chosen.tolist(), moments.tolist(), cells, means, sds))
+
+    def _decision(self, k: int, moment: float, cells: Array, means: Array, sds: Array) -> Decision:
+        id = self._next_id
+        self._waiting[id], self._next_id = (k, moment, cells), id + 1
+        return Decision(id, self.arms[k], means, sds, self.arms, self._policy)
+
+    def reward_one(self, id: int, reward: float) -> None:
+        """Learn the reward of one decision."""
+        waiting = type(id) is int and self._waiting.get(id)
+        if waiting and self._team.learn_one(waiting[0], waiting[2], reward):
+            del self._waiting[id]
+        else:
+            self.reward([id], [reward])
+
+    def reward(self, ids: Iterable[int], rewards: Any) -> None:
+        """Learn a reward for each decision, or one for all. An error changes nothing."""
+        ids = self._checked_ids(ids)
+        y = _checked_rewards(rewards, len(ids))
+        if ids:
+            chosen, moments, cells = map(np.array, zip(*map(self._waiting.get, ids), strict=True))
+            rows = self._team.checked(cells, y)
+            # Clicks come before silences do, and one pass over rows sorted by reward goes astray.
+            order = np.argsort(ids)
+            self._team = self._team.taught(chosen[order], rows[order], moments[order])
+            self.forget(ids)
+
+    def learn(self, X: Any, arms: Iterable[Any], rewards: Any, times: Any = None) -> Self:
+        """Learn from decisions that were made elsewhere, such as those in an old log."""
+        codes, arms = {arm: k for k, arm in enumerate(self.arms)}, list(arms)
+        for row, arm in enumerate(arms):
+            if arm not in codes:
+                raise InputError(f"arms (row {row}) is {arm!r}, which is not among {self.arms}")
+        team, rows, moments = self._team.shown(_table(X), times)
+        if len(arms) != len(rows):
+            raise InputError(f"X has {len(rows)} rows but arms has {len(arms)}: they must match")
+        if arms:
+            rows = team.checked(rows.inputs, _checked_rewards(rewards, len(rows)))
+            self._team = team.taught(np.array([codes[arm] for arm in arms]), rows, moments)
+        return self
+
+    @property
+    def pending(self) -> list[int]:
+        """The ids of the decisions that await a reward, oldest first."""
+        return list(self._waiting)
+
+    def forget(self, ids: Iterable[int]) -> None:
+        """Stop waiting for these decisions, and learn nothing from them."""
+        for id in self._checked_ids(ids):
+            del self._waiting[id]
+
+    def _checked_ids(self, ids: Iterable[Any]) -> list[int]:
+        found: dict[int, None] = {}
+        if not isinstance(ids, Iterable):
+            raise InputError(f"ids must be a list of decision ids, not {ids!r}")
+        for id in ids:
+            if not isinstance(id, Real) or isinstance(id, bool) or id % 1:
+                raise InputError(f"{id!r} is no decision id: pass the `id` of a decision")
+            if id in found:
+                raise InputError(f"decision {id} is named twice, and can have only one reward")
+            if id not in self._waiting:
+                made = 0 <= id < self._next_id
+                cause = "was already rewarded or forgotten" if made else "was never made"
+                raise InputError(f"decision {id} {cause}")
+            found[int(id)] = None
+        return list(found)
+
+    def estimator(self, arm: Any) -> Estimator:
+        """A copy of an arm's model, to predict with or to look at."""
+        if arm not in self.arms or not self._team.arms:
+            raise InputError(f"{arm!r} has no model: it must be an arm, after the first decision")
+        return self._team.estimator(self.arms.index(arm))
+
+    def save(self, path: str | os.PathLike, notes: dict[str, Any] | None = None) -> None:
+        """Write all that `cmgf.load` needs to go on exactly. Only its owner can read the file."""
+        random, waiting = self._random.bit_generator.state["state"], self._waiting
+        state = {
+            "arms": self.arms,
+            "policy": tuple(self._policy),
+            "random": (random["state"], random["inc"]),
+            "next_id": self._next_id,
+            "waiting_ids": np.array(list(waiting), float),
+            "waiting": tuple(map(np.array, zip(*waiting.values(), strict=True))),
+        }
+        notes = self.notes_ if notes is None else notes
+        storage.write(path, "checkpoint", state | self._team.state(), notes)
+
+    @classmethod
+    def restored(cls, state: dict[str, Any], notes: Any) -> Self:
+        """The bandit that `save` described."""
+        bandit = cls(state["arms"], None, *state["policy"])
+        bandit._team, bandit._next_id, bandit.notes_ = Team.restored(state), state["next_id"], notes
+        generator = bandit._random.bit_generator
+        position = dict(zip(("state", "inc"), state["random"], strict=True))
+        generator.state = {**generator.state, "state": position}
+        for id, k, moment, cells in zip(state["waiting_ids"], *state["waiting"], strict=True):
+            bandit._waiting[int(id)] = int(k), moment, cells
+        return bandit
+
+
+def _table(X: Any) -> Table:
+    """No context is one column of zeros, which has no effect."""
+    counted = isinstance(X, int | np.integer)
+    return read_table(np.zeros((whole_number("X", X, 0), 1)) if counted else X)
+
+
+def _checked_arms(arms: Any) -> tuple[Any, ...]:
+    if isinstance(arms, str | set | frozenset) or not isinstance(arms, Iterable):
+        raise InputError(f"arms must be a list of names, in a fixed order, not {arms!r}")
+    arms = tuple(arm.item() if isinstance(arm, np.generic) else arm for arm in arms)
+    if not all(isinstance(arm, str | int) for arm in arms) or len(set(arms)) < max(len(arms), 2):
+        raise InputError(f"arms must be two or more different texts or whole numbers, not {arms}")
+    return arms
+
+
+def _checked_rewards(rewards: Any, count: int) -> Array:
+    y = Inspector().array("rewards", rewards)
+    if y.shape not in ((), (count,)):
+        raise InputError(f"rewards has shape {y.shape}, but there are {count} decisions")
+    return np.broadcast_to(y, count)

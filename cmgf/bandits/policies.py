@@ -1,0 +1,96 @@
+"""From each arm's Gaussian score to a choice, and to the probability of that choice."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from refimpl import InputError
+from refimpl.model.arrays import Array
+
+POLICIES = ("thompson", "ucb")
+_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+_REACH = 9  # standard deviations, past which a Gaussian has under 1e-18 of its mass
+_PANELS = np.arange(-2 * _REACH, 2 * _REACH + 1)
+
+
+class Policy(NamedTuple):
+    """`exploration` multiplies every standard deviation."""
+
+    name: str
+    exploration: float
+
+    @classmethod
+    def checked(cls, name: Any, exploration: Any) -> Self:
+        if not isinstance(name, str) or name not in POLICIES:
+            raise InputError(f"policy must be one of {POLICIES}, not {name!r}")
+        if not isinstance(exploration, Real) or not 0 <= float(exploration) < 1e6:
+            raise InputError(f"exploration must be from 0 up to 1e6, not {exploration!r}")
+        return cls(name, float(exploration))
+
+    def choices(self, means: Array, sds: Array, draws: Array) -> Array:
+        """The chosen arms, given standard normal `draws`. The arms are on the last axis."""
+        if self.name == "thompson":
+            return (means + self._spreads(means, sds) * draws).argmax(-1)
+        return np.lexsort((draws, means + self.exploration * sds))[..., -1]
+
+    def probabilities(self, means: Array, sds: Array) -> Array:
+        """How likely `choices` is to pick each arm, for one context."""
+        if self.name == "thompson":
+            return chances_of_greatest(means, self._spreads(means, sds))
+        bounds = means + self.exploration * sds
+        leaders = bounds == bounds.max()
+        return leaders / leaders.sum()
+
+    def _spreads(self, means: Array, sds: Array) -> Array:
+        # A draw must survive being added to its mean, or the first of tied arms would always win.
+        return self.exploration * sds + (1e-10 * abs(means) + 1e-200)
+
+
+def chances_of_greatest(means: Array, sds: Array) -> Array:
+    """P(k) = integral of N(t; mean_k, sd_k^2) prod_{j != k} Phi((t - mean_j) / sd_j) dt.
+
+    A well-known arm is a sharp step beside a doubtful one, so each arm brings panels of about its
+    own sd. Their widths are powers of two, so arms share them and the cost is linear in the arms.
+    """
+    means = means - means.max()
+    if len(means) == 2:
+        return ndtr((means - means[::-1]) / np.hypot(*sds))
+    widths = np.exp2(np.floor(np.log2(sds)))
+    edges = widths[:, None] * (np.round(means / widths)[:, None] + _PANELS)
+    edges = np.unique(np.maximum(edges, np.max(means - _REACH * sds)))
+    halves = np.diff(edges)[:, None] / 2
+    z = ((edges[:-1, None] + halves * (1 + _POINTS)).reshape(-1, 1) - means) / sds
+    z = np.clip(z, -30, 30)
+    below = log_ndtr(z)
+    densities = np.exp(below.sum(axis=1, keepdims=True) - below - z * z / 2) * (z < 30)
+    chances = (halves * _WEIGHTS).ravel() @ densities / sds
+    return chances / chances.sum()
+
+
+@dataclass(slots=True, eq=False)
+class Decision:
+    """One choice. `means` and `sds` describe each arm's score, which is its linear predictor."""
+
+    id: int
+    arm: Any
+    means: Array
+    sds: Array
+    _arms: tuple[Any, ...]
+    _policy: Policy
+
+    @property
+    def probabilities(self) -> dict[Any, float]:
+        """How likely each arm was to be chosen. Later learning does not change it."""
+        chances = self._policy.probabilities(self.means, self.sds)
+        return dict(zip(self._arms, chances.tolist(), strict=True))
+
+    @property
+    def probability(self) -> float:
+        """How likely the chosen arm was, which is never 0."""
+        return self.probabilities[self.arm] or 1e-18
+
+    def __repr__(self) -> str:
+        return f"Decision(id={self.id}, arm={self.arm!r}, probability={self.probability:.4g})"
