@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from cmgf.estimators.loading import load
     from cmgf.estimators.regressor import OnlineRegressor
     from cmgf.limits import OrderWarning
+    from cmgf.sharding.fitting import fit_shards
 
-__all__ = ["Bandit", "OnlineClassifier", "OnlineRegressor", "OrderWarning", "load"]
+__all__ = ["Bandit", "OnlineClassifier", "OnlineRegressor", "OrderWarning", "fit_shards", "load"]
 
 # Each name is imported when it is first used, so that `import cmgf` costs nothing.
 _HOMES = {
@@ -20,8 +21,10 @@ _HOMES = {
     "OnlineClassifier": "cmgf.estimators.classifier",
     "OnlineRegressor": "cmgf.estimators.regressor",
     "OrderWarning": "cmgf.limits",
+    "fit_shards": "cmgf.sharding.fitting",
     "load": "cmgf.estimators.loading",
 }
+SHARDING_MODULES = ("dask", "distributed", "cryptography")
 
 # PyPI has an unrelated "accel" that installs over ours. Looking at its files needs no JAX import.
 _accel = find_spec("accel")
@@ -38,9 +41,12 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(_HOMES[name]), name)
     except ModuleNotFoundError as error:
-        if str(error.name).partition(".")[0] not in ("sklearn", "narwhals", "threadpoolctl"):
+        missing = str(error.name).partition(".")[0]
+        if missing not in ("sklearn", "narwhals", "threadpoolctl", *SHARDING_MODULES):
             raise
-        raise ImportError(f'cmgf.{name} needs the app extra: pip install ".[app]"') from error
+        extra = "dask" if name == "fit_shards" else "app"
+        cure = f'pip install ".[{extra}]"'
+        raise ImportError(f"cmgf.{name} needs the {extra} extra: {cure}") from error
 
 
 def __dir__() -> list[str]:

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+from cmgf import SHARDING_MODULES
 from cmgf.commands.wording import printable
 
 _INSTALL = 'The command line needs the app extra: pip install ".[app]"'
+_INSTALL_DASK = '--workers and --scheduler need the dask extra: pip install ".[dask]"'
 
 try:
     import typer
@@ -74,6 +76,7 @@ def _encoding(name: str) -> str:
 
 
 _FILE = "How the file is written, if it cannot tell"
+_MANY = "Many files at once (give a quoted pattern, as in 'parts/*.parquet')"
 File = Annotated[
     Path, typer.Argument(help="CSV, TSV or Parquet, gzipped or not; - for standard input.")
 ]
@@ -125,6 +128,12 @@ def fit(
     checkpoint_every: Annotated[
         int | None, _option("Default: 100000.", "Resuming", min=1, metavar="ROWS")
     ] = None,
+    workers: Annotated[
+        int | None, _option("Start this many processes here.", _MANY, min=1, metavar="N")
+    ] = None,
+    scheduler: Annotated[
+        str | None, _option("Use a running Dask cluster.", _MANY, metavar="ADDRESS")
+    ] = None,
     separator: Separator = None,
     header: Header = None,
     decimal: Decimal = None,
@@ -152,7 +161,18 @@ def fit(
     }
     given = {name: value for name, value in options.items() if value not in (None, [])}
     dialect = Dialect(separator, header, decimal, dates, encoding)
-    terminal.show(fit.fit(file, dialect, given, output, checkpoint, resume), as_json, top=15)
+    if workers is None and scheduler is None:
+        view = fit.fit(file, dialect, given, output, checkpoint, resume)
+    elif checkpoint or resume or checkpoint_every:
+        raise ValueError(
+            "a sharded fit starts afresh and mends a lost worker's part by itself, so it takes "
+            "no --checkpoint or --resume"
+        )
+    else:
+        from cmgf.commands import sharded
+
+        view = sharded.fit(file, dialect, given, output, workers, scheduler)
+    terminal.show(view, as_json, top=15)
 
 
 @app.command()
@@ -212,4 +232,5 @@ def main() -> None:
     except (ValueError, OSError) as error:
         raise SystemExit(f"cmgf: {printable(str(error))}") from None
     except ModuleNotFoundError as error:
-        raise SystemExit(f"cmgf: {error.name} is missing. {_INSTALL}") from None
+        cure = _INSTALL_DASK if error.name in SHARDING_MODULES else _INSTALL
+        raise SystemExit(f"cmgf: {error.name} is missing. {cure}") from None

@@ -13,12 +13,13 @@ from cmgf.commands.notes import Notes
 from cmgf.commands.overview import overview
 from cmgf.commands.wording import counted
 from cmgf.tables.choosing import adapt, choose
+from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Dialect, Table
 from cmgf.tables.targets import Choices
 from refimpl.model.errors import InputError
 
-_DEFAULTS = {"drift": 0.0, "prior_variance": "auto", "checkpoint_every": 100_000}
+DEFAULTS = {"drift": 0.0, "prior_variance": "auto", "checkpoint_every": 100_000}
 
 
 def fit(
@@ -30,6 +31,8 @@ def fit(
     resume: Path | None,
 ) -> dict[str, Any]:
     """Learn the table, save the model and describe it. `options` are those that the user gave."""
+    if not path.exists() and any(mark in str(path) for mark in "*?["):
+        raise InputError(f"no file is named {path}. To fit all that match it, pass --workers N")
     # One command line both starts a checkpointed fit and takes it up again.
     first_run = resume is not None and resume == checkpoint and not resume.exists()
     saved = None if resume is None or first_run else cmgf.load(resume)
@@ -39,7 +42,7 @@ def fit(
     check_output(checkpoint, path)
     with reading(path), terminal.progress() as bar:
         if saved is None:
-            model, notes, table, survey = _start(path, dialect, _DEFAULTS | options)
+            model, notes, table, survey = _start(path, dialect, DEFAULTS | options)
         else:
             model, (notes, table, survey) = saved, _take_up(saved, path, dialect, options)
         total = survey.rows if table.rereadable else None
@@ -51,8 +54,7 @@ def fit(
         model.save(output, notes=notes.to_json())
     if learner.unlabelled:
         remarks.append(f"Skipped {counted(learner.unlabelled, 'row')} with no target.")
-    if output is None and checkpoint is None:
-        remarks.append("The model was not saved. Pass -o MODEL to keep it.")
+    remarks += unsaved(output or checkpoint)
     source = f"Read {counted(notes.cursor.rows, 'row')} ({table.format})."
     remarks = [source, *table.remarks, *survey.remarks, *remarks]
     return overview(model, notes) | {"remarks": remarks}
@@ -61,19 +63,32 @@ def fit(
 def _start(
     path: Path, dialect: Dialect, options: dict[str, Any]
 ) -> tuple[Any, Notes, Table, Survey]:
+    table = Table(path, dialect, [options["target"]] if options.get("target") else [])
+    schema, survey = choose(table, choices_of(table, options))
+    return new_model(schema, options), Notes(schema, options), table, survey
+
+
+def choices_of(table: Table, options: dict[str, Any]) -> Choices:
+    """What the options say about the table's columns."""
     choices = Choices(**{field.name: options.get(field.name) for field in fields(Choices)})
-    table = Table(path, dialect, [choices.target] if choices.target else [])
     if choices.target is None:
         raise InputError(f"name the column to predict with --target: {', '.join(table.names[:30])}")
     if choices.time and options["drift"] == 0:
         raise InputError("--time sets the pace of the drift, so it needs --drift auto or a number")
-    schema, survey = choose(table, choices)
+    return choices
+
+
+def new_model(schema: Schema, options: dict[str, Any]) -> Any:
+    """The estimator that the schema and the options call for."""
     settings = {"drift": options["drift"], "prior_variance": options["prior_variance"]}
     if schema.classes is None:
-        model = cmgf.OnlineRegressor(family=schema.family, **settings)
-    else:
-        model = cmgf.OnlineClassifier(**settings)
-    return model, Notes(schema, options), table, survey
+        return cmgf.OnlineRegressor(family=schema.family, **settings)
+    return cmgf.OnlineClassifier(**settings)
+
+
+def unsaved(path: Path | None) -> list[str]:
+    """The remark on a model that has no file."""
+    return [] if path else ["The model was not saved. Pass -o MODEL to keep it."]
 
 
 def _take_up(
@@ -113,7 +128,9 @@ def _learn(learner: Learner) -> list[str]:
         raise InputError("no row has a target")
     if not notes.cursor.finished:
         notes.passes = 0
-        has_all_rows = table.rereadable and notes.cursor.rows == notes.history.rows
+        # A sharded fit leaves no history, so its rows show in the model's count alone.
+        learnt = max(notes.history.rows, learner.model.n_rows_)
+        has_all_rows = table.rereadable and notes.cursor.rows == learnt
         if notes.options["drift"] == 0 and has_all_rows:
             learner.keep()
             learner.settle()

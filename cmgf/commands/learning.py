@@ -15,6 +15,11 @@ from cmgf.tables.table import Table
 from refimpl.model.errors import InputError
 
 
+def labelled(values: Chunk) -> Chunk:
+    """The rows that have a target."""
+    return values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
+
+
 @dataclass
 class Learner:
     """`progress` is told the number of the pass, and the rows that it has done."""
@@ -33,7 +38,7 @@ class Learner:
         self.unlabelled = 0
         for values in self.table.ahead(lambda cells: schema.read(cells, positions)):
             self.unlabelled += values.columns[0].null_count
-            values = values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
+            values = labelled(values)
             if len(values.rows):
                 yield values
 

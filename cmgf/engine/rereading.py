@@ -1,18 +1,19 @@
 """The fit that does not depend on the order of the rows: parallel EP, a batch at a time.
 
 A pass revises every site against one belief and sums them into a `Factor`, so the batches are
-independent of each other. Between passes the sites wait in a temporary file.
+independent of each other, and may be on different machines.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 
 from cmgf.engine import backends, noise
-from cmgf.engine.priors import Exchange, Factor
+from cmgf.engine.priors import Factor
 from cmgf.engine.static import StaticLearner
 from refimpl import ConvergenceError, InputError, SquareRootGaussian, beliefs, sites
 from refimpl.design import Design
@@ -32,35 +33,80 @@ _TUNING_PASSES = 30
 _SITE_BYTES_IN_MEMORY = 2**23
 
 
+class Step(NamedTuple):
+    """What a pass works from. `distance` is how far the pass before moved the posterior."""
+
+    number: int
+    belief: SquareRootGaussian
+    damping: float
+    distance: float
+
+
+class Totals(NamedTuple):
+    """Sums over rows, so those of two sets of rows add up. The first three make a `Factor`."""
+
+    precision: Array
+    shift: Array
+    misfit: float = 0.0
+    rows: int = 0
+    evidence: float = 0.0
+    scores: Array = 0.0  # of a negative binomial's dispersion
+
+    def plus(self, other: Self) -> Self:
+        return self._make(map(operator.add, self, other))
+
+    def factor(self, base: SquareRootGaussian) -> Factor:
+        return Factor(base, self.precision, self.shift, self.misfit)
+
+
 def settle(
-    learner: StaticLearner, source: Source, count: int, progress: Progress, tolerance: float
+    learner: StaticLearner, sweep: Callable[[Step], Totals], count: int, tolerance: float
 ) -> int:
-    """Fit the `count` rows of `source`, starting from the learner's belief. Returns the passes."""
+    """Fit `count` rows, starting from the learner's belief. Returns the passes.
+
+    `sweep` makes a pass, wherever the rows are. The prior enters here alone, so it counts once.
+    """
     belief, pace = beliefs.square_root(learner.beliefs[0]), _Pace()
-    with SpooledTemporaryFile(_SITE_BYTES_IN_MEMORY) as store:
-        for number in range(1, MAX_PASSES + 1):
-            sweep = _Pass(learner, belief, pace.damping, store, first=number == 1)
-            for rows in _chunks(learner, source):
-                sweep.revise(rows)
-                progress(number, sweep.count, pace.distance)
-            if sweep.count != count:
-                raise InputError(
-                    f"the batches held {count:,} rows at first and {sweep.count:,} when read "
-                    "again: they must be the same every time"
-                )
-            tuning = number <= _TUNING_PASSES
-            exchange = learner.exchange(sweep.factor, 2 * tuning)
-            learner.adopt(exchange)
-            if learner.options.family == "negative_binomial" and tuning:
-                learner.noises = np.array([noise.improved(exchange.noise, sweep.scores, 1.0)])
-            pace.follow(exchange.change, np.log(learner.noises[0] / sweep.noise))
-            if pace.distance <= tolerance and number > 1:
-                learner.memory, learner.log_evidence = sweep.memory, sweep.log_evidence(exchange)
-                return number
-            belief = exchange.belief
+    for number in range(1, MAX_PASSES + 1):
+        totals, before = sweep(Step(number, belief, pace.damping, pace.distance)), learner.noises[0]
+        if totals.rows != count:
+            raise InputError(
+                f"the batches held {count:,} rows at first and {totals.rows:,} when read "
+                "again: they must be the same every time"
+            )
+        tuning = number <= _TUNING_PASSES
+        exchange = learner.exchange(totals.factor(belief), 2 * tuning)
+        learner.adopt(exchange)
+        if learner.options.family == "negative_binomial" and tuning:
+            learner.noises = np.array([noise.improved(exchange.noise, totals.scores, 1.0)])
+        pace.follow(exchange.change, np.log(learner.noises[0] / before))
+        if pace.distance <= tolerance and number > 1:
+            # EP's estimate of the evidence, which holds once the sites have settled.
+            mean, root = exchange.prior.whitened(learner.groups(), belief)
+            volume = np.linalg.slogdet(root)[1] if root.any() else 0.0
+            learner.log_evidence = float(totals.evidence + volume - mean @ mean / 2)
+            return number
+        belief = exchange.belief
     raise ConvergenceError(
         f"the fit had not settled after {MAX_PASSES} passes; use a smaller prior_variance"
     )
+
+
+def settle_here(
+    learner: StaticLearner, source: Source, count: int, progress: Progress, tolerance: float
+) -> int:
+    """`settle`, on rows that this process reads. The learner remembers some, for replay."""
+    with SpooledTemporaryFile(_SITE_BYTES_IN_MEMORY) as store:
+
+        def sweep(step: Step) -> Totals:
+            current = Pass(learner, step, store)
+            for rows in designed(learner, source()):
+                current.revise(rows)
+                progress(step.number, current.totals.rows, step.distance)
+            learner.memory = current.memory
+            return current.totals
+
+        return settle(learner, sweep, count, tolerance)
 
 
 class _Pace:
@@ -85,36 +131,32 @@ class _Pace:
             self.damping = float(np.clip(last[1] * (turn @ last[0]) / (turn @ turn), 0.1, 1))
 
 
-def _chunks(learner: StaticLearner, source: Source) -> Iterator[Rows]:
-    size = backends.chunk_rows(len(learner.vocabulary.terms), learner.options.blocks)
-    for batch in source():
-        for start in range(0, len(batch), size):
-            rows = batch[start : start + size]
-            yield replace(rows, inputs=learner.units.design(learner.vocabulary, rows.inputs))
+def chunks(batches: Iterable[Rows], terms: int, blocks: int) -> Iterator[Rows]:
+    """The batches, in pieces whose inputs and sites stay small."""
+    size = backends.chunk_rows(terms, blocks)
+    return (rows[start : start + size] for rows in batches for start in range(0, len(rows), size))
 
 
-class _Pass:
-    """The running totals of one pass."""
+def designed(learner: StaticLearner, batches: Iterable[Rows]) -> Iterator[Rows]:
+    """Chunks of the batches, with the design matrix in place of their cells."""
+    for rows in chunks(batches, len(learner.vocabulary.terms), learner.options.blocks):
+        yield replace(rows, inputs=learner.units.design(learner.vocabulary, rows.inputs))
 
-    def __init__(
-        self,
-        learner: StaticLearner,
-        belief: SquareRootGaussian,
-        damping: float,
-        store: IO[bytes],
-        first: bool,
-    ) -> None:
-        self.learner, self.damping, self.store, self.first = learner, damping, store, first
-        self.noise, size = learner.noises[0], len(belief.mean)
+
+class Pass:
+    """One pass over some rows, which replaces their sites in `store`."""
+
+    def __init__(self, learner: StaticLearner, step: Step, store: IO[bytes]) -> None:
+        self.learner, self.step, self.store = learner, step, store
+        self.noise, size = learner.noises[0], len(step.belief.mean)
         self.family = learner.options.likelihood(self.noise)
-        self.factor = Factor(belief, np.zeros((size, size)), np.zeros(size), 0.0)
-        self.count, self.row_evidence, self.scores = 0, 0.0, np.zeros(3)
+        self.totals = Totals(np.zeros((size, size)), np.zeros(size))
         self.memory: Memory | None = None
         store.seek(0)
 
     def revise(self, rows: Rows) -> None:
         """Revise some rows' sites, and add them to the totals."""
-        belief, design = self.factor.base, Design(rows, self.family.predictor_shape)
+        belief, design = self.step.belief, Design(rows, self.family.predictor_shape)
         means, variances = design.times(belief.mean) + design.offsets, design.variances(belief.root)
         # A row of weight w > 1 stands for w copies, each with its own site, as repeated rows are.
         copies = np.ones(len(rows)) if rows.weights is None else np.maximum(rows.weights, 1)
@@ -128,33 +170,29 @@ class _Pass:
             old = Site(self._read(variances), self._read(means))
         cavity = sites.cavities(old, means, variances)
         proposed, log_z = sites.match_moments(likelihood, *cavity)
-        new = old.toward(proposed, self.damping)
+        new = old.toward(proposed, self.step.damping)
         if not exact:
             self.store.seek(position)
             self.store.write(new.precision.tobytes() + new.shift.tobytes())
 
         whole = Site(*((copies * part.T).T for part in new))
-        self.factor = Factor(
-            belief,
-            self.factor.precision + design.gram(whole.precision, belief.root),
-            self.factor.shift + belief.root.T @ design.transposed_times(sites.slopes(whole, means)),
-            self.factor.misfit + (whole.precision @ (rows.y - means) ** 2 if exact else 0.0),
-        )
-        self.count += len(rows)
-        self.row_evidence += copies @ sites.evidence(old, means, variances, cavity[0], log_z)
+        scores = 0.0
         if self.learner.options.family == "negative_binomial":
-            self.scores += noise.scores(self.learner.options, self.noise, copy, *cavity) @ copies
+            scores = noise.scores(self.learner.options, self.noise, copy, *cavity) @ copies
+        own = Totals(
+            design.gram(whole.precision, belief.root),
+            belief.root.T @ design.transposed_times(sites.slopes(whole, means)),
+            whole.precision @ (rows.y - means) ** 2 if exact else 0.0,
+            len(rows),
+            copies @ sites.evidence(old, means, variances, cavity[0], log_z),
+            scores,
+        )
+        self.totals = self.totals.plus(own)
         if capacity := self.learner.capacity:
             memory = Memory.scored(rows, whole, cavity[1]).best(capacity)
             self.memory = self.memory.joined(memory).best(capacity) if self.memory else memory
 
     def _read(self, like: Array) -> Array:
-        data = b"" if self.first else self.store.read(like.nbytes)
+        data = b"" if self.step.number == 1 else self.store.read(like.nbytes)
         complete = len(data) == like.nbytes
         return np.frombuffer(data).reshape(like.shape) if complete else np.zeros_like(like)
-
-    def log_evidence(self, exchange: Exchange) -> float:
-        """EP's estimate, which holds once the sites have settled."""
-        mean, root = exchange.prior.whitened(self.learner.groups(), self.factor.base)
-        volume = np.linalg.slogdet(root)[1] if root.any() else 0.0
-        return float(self.row_evidence + volume - mean @ mean / 2)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmgf.engine import backends, rereading
+from cmgf.engine import rereading
 from cmgf.engine.batches import joined
 from cmgf.engine.rereading import Progress, Source
 from cmgf.engine.static import StaticLearner
@@ -14,6 +14,25 @@ from refimpl.model.rows import Rows
 
 _KEPT_NUMBERS = 2**22  # rows up to this size are kept, and not read again
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 2**15, 2**23
+# How close Newton's method and EP come on the sample, in posterior standard deviations.
+NEAR, ROUGH = 0.3, 0.1
+NEWTON_STEPS = 200
+
+
+def sample_size(learner: StaticLearner) -> int:
+    """The most rows that a fit starts from."""
+    return min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // learner.size)
+
+
+def begin(learner: StaticLearner) -> None:
+    """Set the scaling, the prior and the noise from the statistics of all the rows."""
+    learner.scaling = learner.scaling.updated(learner.vocabulary)
+    if learner.lacks_unit:
+        learner.prior = replace(learner.prior, level=learner.target.level(learner.options))
+    learner.prior = learner.centred_prior()
+    learner.beliefs = (learner.first_belief(),)
+    if learner.options.family == "normal":
+        learner.noises = np.array([learner.target.spread(learner.options) ** 2 or 1e-12])
 
 
 class Survey:
@@ -27,13 +46,10 @@ class Survey:
 
     def see(self, rows: Rows) -> None:
         """Take in a batch whose terms the learner has."""
-        size = backends.chunk_rows(rows.inputs.shape[1], 1)
-        for start in range(0, len(rows), size):
-            chunk = rows[start : start + size]
+        for chunk in rereading.chunks([rows], rows.inputs.shape[1], 1):
             self.learner.see(chunk)
             self.sample.append(chunk[self.random.random(len(chunk)) < self.share])
-            most = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // self.learner.size)
-            while sum(map(len, self.sample)) > most:
+            while sum(map(len, self.sample)) > sample_size(self.learner):
                 sample, self.share = joined(self.sample), self.share / 2
                 self.sample = [sample[self.random.random(len(sample)) < 0.5]]
         self.numbers += rows.inputs.size + len(rows)
@@ -43,27 +59,21 @@ class Survey:
     def fit(self, source: Source, progress: Progress) -> int:
         """Give the learner the posterior of all the rows. Returns the passes that it took."""
         learner = self.learner
-        learner.scaling = learner.scaling.updated(learner.vocabulary)
-        if learner.lacks_unit:
-            learner.prior = replace(learner.prior, level=learner.target.level(learner.options))
-        learner.prior = learner.centred_prior()
-        learner.beliefs = (learner.first_belief(),)
-        if learner.options.family == "normal":
-            learner.noises = np.array([learner.target.spread(learner.options) ** 2 or 1e-12])
-        else:
+        begin(learner)
+        if learner.options.family != "normal":
             self._start(joined(self.sample))
         learner.schedule(0.0)
         if self.kept:
             kept: Iterable[Rows] = [joined(self.kept)]
             source, self.kept = lambda: kept, []
-        return rereading.settle(learner, source, learner.count, progress, rereading.TOLERANCE)
+        return rereading.settle_here(learner, source, learner.count, progress, rereading.TOLERANCE)
 
     def _start(self, sample: Rows) -> None:
         """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
         learner = self.learner
         rows = replace(sample, inputs=learner.units.design(learner.vocabulary, sample.inputs))
         prior = learner.prior.belief(learner.groups())
-        mode = laplace.find_mode(learner.options.likelihood(), prior, rows, 0.3, 200)[0]
+        mode = laplace.find_mode(learner.options.likelihood(), prior, rows, NEAR, NEWTON_STEPS)[0]
         learner.beliefs = (mode.over(prior),)
         if self.share < 1 / 2:
-            rereading.settle(learner, lambda: [sample], len(sample), lambda *_: None, 0.1)
+            rereading.settle_here(learner, lambda: [sample], len(sample), lambda *_: None, ROUGH)

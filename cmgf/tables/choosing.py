@@ -1,6 +1,7 @@
 """Decides from a survey what the model makes of each column."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from cmgf.limits import MAX_WEIGHTS
@@ -19,8 +20,10 @@ _ID_NAME = re.compile(
 )
 
 
-def choose(table: Table, choices: Choices) -> tuple[Schema, Survey]:
-    """The schema for a new model of `table`."""
+def choose(
+    table: Table, choices: Choices, surveyor: Callable[..., Survey] = Survey
+) -> tuple[Schema, Survey]:
+    """The schema for a new model of `table`, or of all the files that `surveyor` looks over."""
     given = {
         "y": choices.target,
         "times": choices.time,
@@ -38,7 +41,7 @@ def choose(table: Table, choices: Choices) -> tuple[Schema, Survey]:
     features = sorted((listed or set(range(len(table.names)))) - ignored - set(roles))
     target = next(iter(roles))
     named_ids = {j for j in features if _ID_NAME.search(table.names[j])} - listed
-    survey = Survey(table, [*roles, *features], {target} | categorical | named_ids)
+    survey = surveyor(table, [*roles, *features], {target} | categorical | named_ids)
 
     family, labels, classes = choose_target(survey, target, choices, target in categorical)
     columns, left_out, terms = [labels], {}, {}

@@ -43,6 +43,10 @@ _OTHER_FORMATS = {
 }
 
 
+class NoRowsError(InputError):
+    """The file has nothing below its header."""
+
+
 @dataclass(frozen=True)
 class Dialect:
     """How a file is written. None means that the file itself should tell."""
@@ -66,7 +70,7 @@ class Table:
         self._rest = self._read()
         self.head = list(islice(self._rest, HEAD_CHUNKS + 1))
         if not self.head:
-            raise InputError("it has no rows of data")
+            raise NoRowsError("it has no rows of data")
         self._in_memory = len(self.head) <= HEAD_CHUNKS
         self.rereadable = self._in_memory or (str(path) != "-" and path.is_file())
 

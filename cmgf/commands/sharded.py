@@ -1,0 +1,123 @@
+"""`cmgf fit --workers` and `--scheduler`: one model of many files, each read by a worker."""
+
+import glob
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker
+
+import cmgf
+from cmgf.commands import terminal
+from cmgf.commands.files import check_output, reading
+from cmgf.commands.fit import DEFAULTS, choices_of, new_model, unsaved
+from cmgf.commands.learning import labelled
+from cmgf.commands.notes import Notes
+from cmgf.commands.overview import overview
+from cmgf.commands.wording import counted
+from cmgf.sharding import clusters, crew
+from cmgf.sharding.suitability import check_shardable
+from cmgf.tables.choosing import choose
+from cmgf.tables.pooling import Findings, PooledSurvey
+from cmgf.tables.schema import Schema
+from cmgf.tables.table import Dialect, NoRowsError, Table
+from refimpl.model.errors import InputError
+
+_MOST_REMARKS = 10
+
+
+def fit(
+    pattern: Path,
+    dialect: Dialect,
+    options: dict[str, Any],
+    output: Path | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> dict[str, Any]:
+    """Learn the files that match `pattern`, save the model and describe it."""
+    options, paths = DEFAULTS | options, _matches(pattern)
+    if workers and scheduler:
+        raise InputError("--workers starts a cluster and --scheduler uses one: give one of them")
+    check_shardable(new_model(Schema("normal", [], []), options))
+    check_output(output, *paths)
+    first = _first_table(paths, dialect, options.get("target"))
+    with reading(first.path):
+        choices = choices_of(first, options)
+    count = min(workers or 0, len(paths))
+    try:
+        with (
+            terminal.progress() as bar,
+            clusters.remote_client(scheduler)
+            if scheduler
+            else clusters.local_client(count) as client,
+        ):
+            schema, survey = choose(first, choices, partial(_survey, client, paths))
+            model = cmgf.fit_shards(
+                new_model(schema, options),
+                paths,
+                partial(_batches, schema, dialect),
+                client,
+                schema.classes,
+                lambda number, rows, _: bar(1 + number, rows, survey.rows),
+            )
+    except KilledWorker:
+        raise OSError(
+            "one task has killed several workers, most likely for lack of memory. Use fewer "
+            "workers, or smaller files"
+        ) from None
+    notes = Notes(schema, options, passes=int(model.n_iter_))
+    if output is not None:
+        model.save(output, notes=notes.to_json())
+    remarks = [f"Read {counted(survey.rows, 'row')} from {counted(len(paths), 'file')}."]
+    remarks += survey.remarks[:_MOST_REMARKS]
+    if more := len(survey.remarks[_MOST_REMARKS:]):
+        remarks.append(f"Left out {counted(more, 'more remark')}.")
+    if skipped := survey.rows - model.n_rows_:
+        why = "no target or no weight" if choices.weight else "no target"
+        remarks.append(f"Skipped {counted(skipped, 'row')} with {why}.")
+    return overview(model, notes) | {"remarks": remarks + unsaved(output)}
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Full paths, since the workers may be in another folder. A file counts once."""
+    if str(pattern) == "-":
+        raise InputError("workers cannot read standard input. Give a pattern, as in 'parts/*.csv'")
+    names = [pattern] if pattern.exists() else glob.glob(str(pattern.expanduser()), recursive=True)
+    files = {path.resolve(): path.absolute() for path in map(Path, sorted(names)) if path.is_file()}
+    if not files:
+        raise InputError(f"no file matches {pattern}. Give a pattern, as in 'parts/*.parquet'")
+    return list(files.values())
+
+
+def _first_table(paths: list[Path], dialect: Dialect, target: str | None) -> Table:
+    for path in paths:
+        with reading(path), suppress(NoRowsError):
+            return Table(path, dialect, [target] if target else [])
+    raise InputError("none of the files has a row of data")
+
+
+def _survey(
+    client: Client, paths: list[Path], first: Table, columns: list[int], levels: Collection[int]
+) -> PooledSurvey:
+    layout = Schema("", [], first.names, first.has_header)
+    task = partial(_findings, layout, columns, levels)
+    findings = crew.total(client, Findings.plus, crew.each(client, task, first.dialect, paths))
+    return PooledSurvey(first, findings, layout)
+
+
+def _findings(
+    layout: Schema, columns: list[int], levels: Collection[int], dialect: Dialect, path: Path
+) -> Findings:
+    with reading(path), suppress(NoRowsError):
+        return Findings.of(layout.table(path, dialect), layout, columns, levels)
+    return Findings({}, 0, set(), [f"{path}: Skipped, since it has no rows."])
+
+
+def _batches(schema: Schema, dialect: Dialect, path: Path) -> Iterator[dict[str, Any]]:
+    with suppress(NoRowsError):
+        table = schema.table(path, dialect)
+        positions = schema.positions(table)
+        for cells in table.chunks():
+            yield schema.arguments(labelled(schema.read(cells, positions)))

@@ -1,0 +1,44 @@
+"""Runs a function on every shard, and adds up the results.
+
+Every value on the cluster is the result of a task that Dask can run again, and none is scattered
+from here. So whatever a lost worker held is made anew, with the very same numbers.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import itemgetter
+from typing import Any
+
+from distributed import Client, Future
+
+_FAN_IN = 8
+
+
+def shared(client: Client, value: Any) -> Future:
+    """`value` on the cluster, sent once for all the tasks that need it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # Dask would rather scatter it
+        return client.submit(partial(_same, value), pure=False)
+
+
+def each(client: Client, task: Callable[..., Any], common: Any, *own: Sequence[Any]) -> list[Any]:
+    """The futures of `task(common, ...)`, with one item of each of `own`."""
+    return client.map(task, [shared(client, common)] * len(own[0]), *own, pure=False)
+
+
+def halves(client: Client, pairs: list[Future]) -> list[list[Future]]:
+    """The first items and the second, so that one can travel while the other stays."""
+    return [client.map(itemgetter(i), pairs, pure=False) for i in range(2)]
+
+
+def total(client: Client, plus: Callable[[Any, Any], Any], parts: list[Future]) -> Any:
+    """The sum, in a tree whose shape depends on the number of parts alone, as its rounding does."""
+    while len(parts) > 1:
+        groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+        parts = client.map(partial(reduce, plus), groups, pure=False)
+    return parts[0].result()
+
+
+def _same(value: Any) -> Any:
+    return value

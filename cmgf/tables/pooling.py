@@ -1,0 +1,118 @@
+"""The survey of a table that is spread over many files, from each file's own tallies."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from cmgf.tables.cells import FORMS
+from cmgf.tables.schema import Schema
+from cmgf.tables.survey import Survey
+from cmgf.tables.table import Table
+from cmgf.tables.tally import Cell, Moments, Tally
+from refimpl.model.errors import InputError
+
+
+class Place(NamedTuple):
+    """Stands in for a row's number."""
+
+    path: Path
+    row: int
+
+    def __str__(self) -> str:
+        return f"{self.row} of {self.path}"
+
+
+@dataclass
+class Findings:
+    """What some files hold. `tallies` go by the columns' positions in the first file of all."""
+
+    tallies: dict[int, Tally]
+    rows: int
+    separators: set[str | None]
+    remarks: list[str]
+
+    @classmethod
+    def of(
+        cls, table: Table, layout: Schema, columns: list[int], with_levels: Collection[int]
+    ) -> Self:
+        """One file's findings, without the cells that a survey keeps for its messages."""
+        found = layout.positions(table)
+        if missing := [layout.names[j] for j in columns if layout.names[j] not in found]:
+            raise InputError(f"it lacks the first file's column {missing[0]!r}")
+        at = {j: found[layout.names[j]] for j in columns}
+        survey = Survey(table, [*at.values()], {at[j] for j in with_levels if j in at})
+
+        def masked(cells: dict[str, Cell]) -> dict[str, Cell]:
+            return {
+                key: (Place(table.path, row), re.sub("[^,]", "", text)[:1])
+                for key, (row, text) in cells.items()
+            }
+
+        tallies = {
+            j: replace(t, last=None, misfits=masked(t.misfits), ambiguous=masked(t.ambiguous))
+            for j, t in zip(at, map(survey.__getitem__, at.values()), strict=True)
+        }
+        remarks = [f"{table.path}: {remark}" for remark in table.remarks] + survey.remarks
+        return cls(tallies, survey.rows, {table.separator}, remarks)
+
+    def plus(self, later: Self) -> Self:
+        """The findings of both. Those of an empty file have no tallies."""
+        if not (self.rows and later.rows):
+            tallies = self.tallies or later.tallies
+        else:
+            tallies = {j: _added(tally, later.tallies[j]) for j, tally in self.tallies.items()}
+        remarks = list(dict.fromkeys(self.remarks + later.remarks))
+        rows, separators = self.rows + later.rows, self.separators | later.separators
+        return type(self)(tallies, rows, separators, remarks)
+
+
+class PooledSurvey(Survey):
+    """A survey that reads nothing, but for a file in which a cell is to be named in an error."""
+
+    def __init__(self, table: Table, findings: Findings, layout: Schema) -> None:
+        self._table, self._layout = table, layout
+        self._given = {"number": table.dialect.decimal, "date": table.dialect.dates}
+        self._tallies, self.rows, self.remarks = findings.tallies, findings.rows, findings.remarks
+        self._separator = ";" if ";" in findings.separators else table.separator
+        self._shown = {kind: self._shown_form(kind) for kind in FORMS}
+
+    def form(self, position: int, kind: str, before: str | None = None) -> str:
+        try:
+            return super().form(position, kind, before)
+        except InputError:
+            self._unmask(position, lambda tally: tally.misfits, FORMS[kind])
+            self._unmask(position, lambda tally: tally.ambiguous, [kind])
+        return super().form(position, kind, before)
+
+    def _unmask(
+        self, position: int, cells: Callable[[Tally], dict[str, Cell]], keys: Collection[str]
+    ) -> None:
+        pooled = cells(self[position])
+        for key in pooled.keys() & keys:
+            place = pooled[key][0]
+            table = self._layout.table(place.path, self._table.dialect)
+            j = self._layout.positions(table)[self._layout.names[position]]
+            pooled[key] = place, cells(Survey(table, [j], ())[j])[key][1]
+
+
+def _added(a: Tally, b: Tally) -> Tally:
+    forms = a.moments.keys() | b.moments.keys()
+    return replace(
+        a,
+        filled=a.filled + b.filled,
+        levels=a.levels if a.overflows else a.levels + b.levels,
+        readable=a.readable + b.readable,
+        ambiguous=b.ambiguous | a.ambiguous,
+        misfits=b.misfits | a.misfits,
+        moments={
+            form: _summed(*(t.moments.get(form, Moments()) for t in (a, b))) for form in forms
+        },
+    )
+
+
+def _summed(a: Moments, b: Moments) -> Moments:
+    sums = a.count + b.count, a.total + b.total, a.squares + b.squares
+    ends = min(a.least, b.least), max(a.most, b.most)
+    return Moments(*sums, *ends, a.nonzero + b.nonzero, a.whole and b.whole)
