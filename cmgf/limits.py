@@ -2,6 +2,14 @@
 
 # A dense covariance of this many weights is 128 MiB, and retuning its prior takes seconds.
 MAX_WEIGHTS = 4096
+# Sparse rows are so cheap for a diagonal belief that covariance="auto" turns to it sooner.
+MAX_SPARSE_WEIGHTS = 1024
+# A compact model names this many levels. Later ones are hashed into about HASHED_WEIGHTS weights.
+MAX_NAMED_LEVELS, HASHED_WEIGHTS = 4096, 2**20
+# A row costs the weights times the square of the rank, which past this is no saving.
+MAX_RANK = 1024
+# The summary of a compact model of an array lists this many terms, the commonest.
+MAX_LISTED = 1000
 # Every remembered row holds a site of classes x classes numbers.
 MAX_CLASSES = 100
 # Squares of numbers past this, summed over many rows, would overflow.

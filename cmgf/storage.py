@@ -7,7 +7,9 @@ import zipfile
 from typing import Any, BinaryIO
 
 import numpy as np
+from scipy import sparse
 
+from cmgf.engine.compact import CompactLearner
 from cmgf.engine.drifting import DriftingLearner
 from cmgf.engine.noise import Recent
 from cmgf.engine.options import Options
@@ -15,10 +17,13 @@ from cmgf.engine.priors import Prior
 from cmgf.engine.static import StaticLearner
 from cmgf.engine.target import Target
 from cmgf.estimators.labels import Labels
+from cmgf.features.centring import Centring
+from cmgf.features.magnitudes import Magnitudes
 from cmgf.features.scaling import Moments, Scaling
 from cmgf.features.vocabulary import Term, Vocabulary
+from cmgf.features.wide import WideVocabulary
 from cmgf.files import replacing
-from refimpl import Gaussian, InputError, SquareRootGaussian
+from refimpl import DiagonalGaussian, Gaussian, InputError, LowRankGaussian, SquareRootGaussian
 from refimpl.model.replay import Memory
 from refimpl.model.rows import Rows, Site
 
@@ -29,8 +34,12 @@ _HEADER = "header.json"
 _RECORDS: dict[str, Any] = {
     "static": StaticLearner,
     "drifting": DriftingLearner,
+    "compact": CompactLearner,
     "options": Options,
     "vocabulary": Vocabulary,
+    "wide_vocabulary": WideVocabulary,
+    "magnitudes": Magnitudes,
+    "centring": Centring,
     "term": Term,
     "labels": Labels,
     "scaling": Scaling,
@@ -39,6 +48,8 @@ _RECORDS: dict[str, Any] = {
     "prior": Prior,
     "gaussian": Gaussian,
     "square_root_gaussian": SquareRootGaussian,
+    "diagonal_gaussian": DiagonalGaussian,
+    "low_rank_gaussian": LowRankGaussian,
     "memory": Memory,
     "recent": Recent,
     "rows": Rows,
@@ -88,6 +99,10 @@ def _encoded(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[place] = value
         return {"array": place, "shape": value.shape}
+    if sparse.issparse(value):
+        entries = value.tocoo()
+        triples = _encoded(np.array([entries.data, *entries.coords]), place, arrays)
+        return {"sparse": triples, "shape": value.shape}
     if type(value) in _NAMES:
         names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
         parts = {name: _encoded(getattr(value, name), f"{place}/{name}", arrays) for name in names}
@@ -104,5 +119,8 @@ def _decoded(value: Any, archive: zipfile.ZipFile) -> Any:
         return value
     if "array" in value:
         return np.frombuffer(archive.read(value["array"]), "<f8").reshape(value["shape"]).copy()
+    if "sparse" in value:
+        data, *at = _decoded(value["sparse"], archive)
+        return sparse.csr_array((data, tuple(x.astype(int) for x in at)), tuple(value["shape"]))
     parts = {name: _decoded(part, archive) for name, part in value.items() if name != "record"}
     return _RECORDS[value["record"]](**parts)

@@ -1,10 +1,12 @@
 """Which back end runs a pass. JAX is imported only once the work is worth a compilation."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cmgf.engine import weights
+from cmgf.engine.batches import widened
 from refimpl import GLM, Bernoulli, Family, MomentMatching, Normal, Predictive, RandomWalk, Static
 from refimpl.forward import forward
 from refimpl.methods import Settings
@@ -19,6 +21,7 @@ SETTINGS = Settings(MomentMatching(), names=("predictor_means", *NEEDED))
 _COMPILATION, _COMPILED_CALL = 1e6, 500
 _CHUNK_NUMBERS = 2**19
 _PREDICTED_TOGETHER = 4096
+LEAST_SPARSE_TERMS = 2**17  # narrower sparse rows are padded to this, and share one compilation
 
 
 def chunk_rows(terms: int, blocks: int) -> int:
@@ -40,7 +43,7 @@ def worth_compiling(total: float, now: float) -> bool:
 
 def advance(
     family: Family, belief: Belief, rows: Rows, drift: Array, compiled: bool, growing: bool
-) -> tuple[Belief, Records]:
+) -> tuple[Any, Records]:
     """The belief after `rows`, whose weights gain the covariance `drift` per unit of time.
 
     Terms that are still `growing` in number are padded, so that few of them cost a compilation.
@@ -52,9 +55,10 @@ def advance(
     from accel import streaming
 
     terms, blocks = rows.inputs.shape[1], max(family.predictor_shape or (1,))
-    if spare := growing * (-terms % (16 if blocks == 1 else 4)):
+    step = LEAST_SPARSE_TERMS // blocks if rows.is_sparse else 16 if blocks == 1 else 4
+    if spare := growing * (-terms % step):
         belief = weights.extended(belief, blocks, np.ones(spare))
-        rows = replace(rows, inputs=np.pad(rows.inputs, ((0, 0), (0, spare))))
+        rows = replace(rows, inputs=widened(rows.inputs, terms + spare))
         if drift is not None:
             drift = np.pad(drift, (0, spare))
     with jax.enable_x64(True):

@@ -1,9 +1,11 @@
 """Validated rows, from y and the options that come with it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from cmgf.engine.options import Options
 from cmgf.limits import MAX_MAGNITUDE
@@ -14,11 +16,12 @@ from refimpl.model.inspector import Inspector
 from refimpl.model.rows import Rows
 
 ROW_OPTIONS = ("sample_weight", "exposure", "trials", "times")
+_DENSE_NUMBERS = 2**21
 
 
 def checked_batch(options: Options, cells: Array, y: Array, given: dict[str, Any]) -> Rows:
     """Rows that hold `cells`. To predict, y is None."""
-    inspector, count = Inspector(), len(cells)
+    inspector, count = Inspector(), cells.shape[0]
     if unknown := given.keys() - set(ROW_OPTIONS):
         raise InputError(f"{min(unknown)!r} is no row option; they are {', '.join(ROW_OPTIONS)}")
     if y is None:
@@ -88,4 +91,34 @@ def joined(parts: list[Rows]) -> Rows:
     if any(part.weights is not None for part in parts):
         parts = [p if p.weights is not None else replace(p, weights=np.ones(len(p))) for p in parts]
     fields = zip(*(vars(part).values() for part in parts), strict=True)
-    return Rows(*(None if field[0] is None else np.concatenate(field) for field in fields))
+    return Rows(*(None if field[0] is None else _stacked(field) for field in fields))
+
+
+def _stacked(parts: tuple[Array, ...]) -> Array:
+    if parts[0].ndim == 1:
+        return np.concatenate(parts)
+    width = max(x.shape[1] for x in parts)  # the later ones may have more columns
+    wide = [widened(x, width) for x in parts]
+    return sparse.vstack(wide, format="csr") if sparse.issparse(wide[0]) else np.concatenate(wide)
+
+
+def widened(inputs: Array, width: int) -> Array:
+    """Dense or sparse inputs, with columns of zeros up to `width`."""
+    if inputs.shape[1] == width:
+        return inputs
+    if sparse.issparse(inputs):
+        return sparse.csr_array(
+            (inputs.data, inputs.indices, inputs.indptr), (inputs.shape[0], width)
+        )
+    return np.pad(inputs, ((0, 0), (0, width - inputs.shape[1])))
+
+
+def dense_parts(rows: Rows) -> Iterator[Rows]:
+    """The rows with dense inputs. Sparse ones come a few at a time, to bound the memory."""
+    if not rows.is_sparse:
+        yield rows
+        return
+    size = max(_DENSE_NUMBERS // rows.inputs.shape[1], 1)
+    for start in range(0, max(len(rows), 1), size):
+        part = rows[start : start + size]
+        yield replace(part, inputs=part.inputs.toarray())

@@ -79,14 +79,20 @@ class DriftingLearner(Learner):
         self._keep_recent(rows, records)
 
     def _keep_recent(self, rows: Rows, records: Records) -> None:
-        if self.options.family in ("normal", "negative_binomial"):
+        if self.options.learns_noise:
             predictor = records["predictor_means"], records["predictor_variances"]
             self.recent = Recent.after(self.recent, rows, *predictor)
 
-    def tune(self) -> None:
+    def _retune_scaling(self) -> None:
         # A column that first varies late has its own warm-up.
         young = self.tuned < self.woke[self.vocabulary.number_terms] + WARM_UP / 2
         old, self.scaling = self.units, self.scaling.updated(self.vocabulary, young)
+        if self.history is None and self.options.automatic and young.any():
+            matrix = old.matrix(self.vocabulary, self.scaling).T
+            self.beliefs = tuple(weights.mapped(each, matrix) for each in self.beliefs)
+
+    def tune(self) -> None:
+        self._retune_scaling()
         if self.elapsed and (self.count <= WARM_UP or not self.pace):
             self.pace = (self.count - 1) / self.elapsed
         spread = self.target.spread(self.options) if self.options.family == "normal" else 1.0
@@ -98,19 +104,19 @@ class DriftingLearner(Learner):
             self.spread = spread or 1.0
         if self.history is not None:
             self._refilter(self.history)
-        elif self.options.automatic and young.any():
-            matrix = old.matrix(self.vocabulary, self.scaling).T
-            self.beliefs = tuple(weights.mapped(each, matrix) for each in self.beliefs)
         self.tuned, self.history = self.count, self.history if self.count < WARM_UP else None
 
     def _refilter(self, rows: Rows) -> None:
         if self.options.automatic:
             self.prior = self._static_prior(rows)
-        starts = (self.first_belief(),) * len(self.beliefs)
-        self.beliefs, _, records = self.run(starts, rows, self.count)
+        self._restart()
+        self.beliefs, _, records = self.run(self.beliefs, rows, self.count)
         self.scores = running_scores(0 * self.scores, records["log_predictives"].T)[-1]
         self.recent = None
         self._keep_recent(rows, records)
+
+    def _restart(self) -> None:
+        self.beliefs = (self.first_belief(),) * len(self.beliefs)
 
     def _static_prior(self, rows: Rows) -> Prior:
         """The prior with the greatest evidence, had the weights stood still."""

@@ -5,13 +5,17 @@ of a learner is a safe place to try a batch.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import log_softmax, logsumexp, softmax
 
 from cmgf.engine import backends, weights
+from cmgf.engine.batches import dense_parts
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.noise import Recent
 from cmgf.engine.options import Options
@@ -22,7 +26,7 @@ from cmgf.features.vocabulary import UNSEEN, Vocabulary
 from refimpl import Gaussian, beliefs
 from refimpl.design import Design
 from refimpl.model.arrays import Array
-from refimpl.model.gaussians import Belief
+from refimpl.model.gaussians import Dense
 from refimpl.model.rates import running_scores
 from refimpl.model.results import Records
 from refimpl.model.rows import Rows
@@ -35,7 +39,7 @@ class Learner(ABC):
     options: Options
     vocabulary: Vocabulary
     prior: Prior
-    beliefs: tuple[Belief, ...]
+    beliefs: tuple[Dense, ...]
     noises: Array
     scores: Array
     scaling: Scaling = field(default_factory=Scaling)
@@ -77,6 +81,24 @@ class Learner(ABC):
         return len(self.beliefs[0].mean)
 
     @property
+    def covariance(self) -> str | int:
+        """The form of the beliefs."""
+        return "dense"
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows to take at a time."""
+        return backends.chunk_rows(len(self.vocabulary.terms), self.options.blocks)
+
+    def attempt(self, rows: Rows) -> AbstractContextManager:
+        """A block in which to learn the rows. If it fails, earlier copies are as they were."""
+        return nullcontext()
+
+    def prepared(self, rows: Rows) -> Iterator[Rows]:
+        """A batch to learn, in parts that `run` can take."""
+        return dense_parts(rows)
+
+    @property
     def units(self) -> Scaling:
         """The scaling of the weights. A fixed prior is stated in the user's units, and stays so."""
         return self.scaling if self.options.automatic else Scaling.identity(self.vocabulary)
@@ -92,13 +114,14 @@ class Learner(ABC):
         """Give the vocabulary's new terms their prior. `cells` are the rows that brought them."""
         known, self.vocabulary = len(self.vocabulary.terms), vocabulary
         if len(vocabulary.terms) > known:
-            self.scaling = self.scaling.extended(vocabulary, cells)
+            first = cells[:1].toarray() if sparse.issparse(cells) else cells
+            self.scaling = self.scaling.extended(vocabulary, first)
             new, blocks = self.prior.of(self.groups(1)[known:]), self.options.blocks
             self.beliefs = tuple(weights.extended(each, blocks, new) for each in self.beliefs)
 
     def run(
-        self, starts: tuple[Belief, ...], rows: Rows, total: int
-    ) -> tuple[tuple[Belief, ...], Array, Records]:
+        self, starts: tuple[Dense, ...], rows: Rows, total: int
+    ) -> tuple[tuple[Dense, ...], Array, Records]:
         """Each member's belief after the rows, their inputs, and records: (members, rows, ...)."""
         rows = replace(rows, inputs=self.units.design(self.vocabulary, rows.inputs))
         how = self.compiles(rows, total), not self.vocabulary.plain
@@ -191,15 +214,36 @@ class Learner(ABC):
             if drift is not None:
                 moved = inputs * drift if drift.ndim == 1 else inputs @ drift
                 extra = unseen + rows.gaps * np.vecdot(moved, inputs)
-            extra = extra[:, None, None] * np.eye(shape[0]) if shape else extra
             means.append(design.times(belief.mean) + design.offsets)
-            variances.append(design.variances(beliefs.square_root(belief).root) + extra)
+            variances.append(
+                design.variances(beliefs.square_root(belief).root) + self.widening(extra)
+            )
         shares, predictor = softmax(self.scores)[:, None], (np.array(means), np.array(variances))
         usual = self.prior.level + design.offsets
         return Mixture(self.options, self.noises, shares, *predictor, rows.trials, usual)
 
-    def posterior(self) -> Gaussian:
-        """The members' mean and covariance, in the user's units."""
+    def widening(self, extra: Array) -> Array:
+        """The covariance that adds a row's `extra` variance to each of its predictors."""
+        blocks = self.options.blocks
+        return extra[:, None, None] * np.eye(blocks) if blocks > 1 else extra
+
+    def places(self, listed: bool) -> Array:
+        """The terms in display order: all, or those that a summary has `listed`."""
+        return np.array(self.vocabulary.display_order())
+
+    def scales(self, places: Array) -> Array:
+        """A usual step in the columns of these terms."""
+        scales = np.ones(len(self.vocabulary.terms))
+        scales[self.vocabulary.number_terms] = self.scaling.scale
+        return scales[places]
+
+    def unscaled(self, mean: Array) -> Array:
+        """A member's mean in the user's units, (blocks, terms)."""
+        matrix = self.units.matrix(self.vocabulary, Scaling.identity(self.vocabulary))
+        return mean.reshape(self.options.blocks, len(matrix)) @ matrix
+
+    def posterior(self, listed: bool = False) -> Any:
+        """The members' mean and covariance at `places`, in the user's units."""
         shares, means = softmax(self.scores), np.array([each.mean for each in self.beliefs])
         belief, gaps = self.beliefs[0], means - shares @ means
         if len(shares) > 1:
@@ -207,4 +251,5 @@ class Learner(ABC):
             belief = Gaussian(shares @ means, within + (shares * gaps.T) @ gaps)
         matrix = self.units.matrix(self.vocabulary, Scaling.identity(self.vocabulary))
         belief = weights.mapped(belief, matrix.T)
-        return Gaussian(belief.mean, belief.covariance)
+        at = weights.positions(self.options.blocks, self.places(listed), len(matrix))
+        return Gaussian(belief.mean[at], belief.covariance[np.ix_(at, at)])

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
 import refimpl
+from cmgf.limits import MAX_RANK
 from refimpl import Family, InputError
 from refimpl.model.inspector import whole_number
 
@@ -24,6 +25,7 @@ class Options:
     drift: Any
     replay: int
     fit_intercept: bool
+    covariance: str | int = "auto"
 
     @classmethod
     def checked(cls, family: str, blocks: int, parameters: Mapping[str, Any]) -> Self:
@@ -36,12 +38,22 @@ class Options:
             _variance("drift", parameters["drift"]),
             whole_number("replay", parameters["replay"], 0),
             bool(parameters["fit_intercept"]),
+            _covariance(parameters["covariance"]),
         )
 
     @property
     def automatic(self) -> bool:
         """Whether the prior follows the data."""
         return self.prior_variance == "auto"
+
+    @property
+    def rank(self) -> int:
+        """The rank that was asked for, or 0."""
+        return 0 if isinstance(self.covariance, str) else self.covariance
+
+    @property
+    def learns_noise(self) -> bool:
+        return self.family in ("normal", "negative_binomial")
 
     @property
     def counts(self) -> bool:
@@ -56,6 +68,17 @@ class Options:
         if self.family == "negative_binomial":
             return refimpl.NegativeBinomial(np.float64(noise))
         return refimpl.Poisson() if self.family == "poisson" else refimpl.Binomial()
+
+
+def _covariance(value: Any) -> str | int:
+    if isinstance(value, str) and value in ("auto", "dense", "diagonal"):
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_RANK:
+        return int(value)
+    raise InputError(
+        f"covariance must be 'auto', 'dense', 'diagonal' or a rank from 1 to {MAX_RANK:,}; "
+        f"it is {value!r}"
+    )
 
 
 def _variance(name: str, value: Any) -> float | str:

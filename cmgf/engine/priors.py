@@ -15,7 +15,7 @@ from cmgf.engine.options import Options
 from refimpl import SquareRootGaussian, beliefs
 from refimpl.laplace import inverse_root
 from refimpl.model.arrays import Array
-from refimpl.model.gaussians import Belief, Whitened
+from refimpl.model.gaussians import Dense, Whitened
 
 # The weights in each group share a variance.
 INTERCEPTS, NUMBERS, INDICATORS = range(3)
@@ -72,7 +72,7 @@ class Factor(NamedTuple):
     misfit: float
 
     @classmethod
-    def within(cls, posterior: Belief, prior: Prior, groups: Array, surprise: float) -> Self:
+    def within(cls, posterior: Dense, prior: Prior, groups: Array, surprise: float) -> Self:
         """posterior / prior. `surprise` is the misfit plus the mean's squared prior distance."""
         base = beliefs.square_root(posterior)
         mean, root = prior.whitened(groups, base)

@@ -186,6 +186,8 @@ class BankShortcut:
 def opened(learner: Learner) -> Shortcut | BankShortcut | None:
     """A shortcut for the learner, unless its next event cannot be an ordinary one."""
     timed = getattr(learner, "clock", None) is not None
+    if learner.covariance != "dense":
+        return None
     if timed or learner.lacks_unit or not (learner.count and learner.vocabulary.width):
         return None
     return Shortcut(learner) if len(learner.beliefs) == 1 else BankShortcut(learner)

@@ -7,7 +7,7 @@ result depends on how they were cut into batches.
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from cmgf.engine import backends, threads
+from cmgf.engine import threads
 from cmgf.engine.learner import Learner
 from cmgf.engine.mixture import Mixture
 from refimpl.model.arrays import Array
@@ -24,8 +24,14 @@ class Outcome(NamedTuple):
 
 def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
     """Absorb the rows in order."""
-    size = backends.chunk_rows(len(learner.vocabulary.terms), learner.options.blocks)
-    first, total = learner.count, learner.count + len(rows)
+    total = learner.count + len(rows)
+    parts = learner.prepared(rows)
+    return [each for part in parts for each in _learn(learner, part, predicting, total)]
+
+
+def _learn(learner: Learner, rows: Rows, predicting: bool, total: int) -> list[Outcome]:
+    """Absorb part of a batch, after which the learner will have `total` rows."""
+    size, first, last = learner.chunk_rows, learner.count, learner.count + len(rows)
     outcomes: list[Outcome] = []
 
     def account(
@@ -42,7 +48,7 @@ def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
     with threads.suited(learner.size), ThreadPoolExecutor(1) as clerk:
         count, due = first, learner.next_tuning()
         accounting: Future | None = None
-        while count < total:
+        while count < last:
             segment = rows[count - first : min(count + size, due) - first]
             familiar = learner.first_novelty(segment)
             segment = segment[: max(familiar, 1)]
@@ -59,7 +65,7 @@ def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
                 learner.wake(segment)
                 ends, inputs, records = learner.run(learner.beliefs, segment, total)
             learner.beliefs = ends
-            if familiar == size and count < min(due, total):
+            if familiar == size and count < min(due, last):
                 # The accounts change nothing that the filter reads, so both can run at once.
                 accounting = clerk.submit(account, segment, inputs, records, foreseen, usual)
             else:

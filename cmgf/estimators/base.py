@@ -3,9 +3,13 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
+from sklearn.utils import Tags
 
 from cmgf.engine import backends, batches, stream, threads
 from cmgf.engine.drifting import DriftingLearner
@@ -18,6 +22,7 @@ from cmgf.features.frames import Table, read_table
 from cmgf.limits import OrderWarning
 from refimpl import InputError
 from refimpl.model.arrays import Array
+from refimpl.model.inspector import whole_number
 from refimpl.model.rows import Rows
 
 Batches = Callable[[], Iterable[dict[str, Any]]]
@@ -67,6 +72,21 @@ class OnlineEstimator(Fitted):
         shaped = self._shaped(np.concatenate([none, *(each.predictions for each in outcomes)]))
         return shaped, np.concatenate([np.zeros(0), *(each.log_probabilities for each in outcomes)])
 
+    def widen(self, width: int) -> Self:
+        """Let a model of arrays take `width` columns. The new ones were zero in all rows so far."""
+        intake, old = self._intake(True), self._learner.vocabulary
+        if old.names is not None:
+            raise InputError("only a model of arrays can be widened: a frame's columns are fixed")
+        intake.learner.vocabulary = replace(old, width=whole_number("width", width, old.width))
+        intake.rows(read_table(csr_array((0, width))), [], None, {})
+        self._adopt(intake.learner, self._labels)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _shaped(self, means: Array) -> Array:
         """E[y] as users see it."""
         return means
@@ -81,29 +101,33 @@ class OnlineEstimator(Fitted):
         intake = self._intake(self.__sklearn_is_fitted__())
         rows = intake.rows(table, y, classes, options)
         learner, was_sorted = intake.learner, intake.learner.target.looks_sorted
-        results = stream.learn(learner, rows, predicting)
-        self._warn_of_order(learner, was_sorted)
+        with learner.attempt(rows):
+            results = stream.learn(learner, rows, predicting)
+            self._warn_of_order(learner, was_sorted)
         self._adopt(learner, intake.labels)
         return results
 
     def _warn_of_order(self, learner: Any, was_sorted: bool) -> None:
         if learner.target.looks_sorted and not was_sorted and learner.options.drift == 0:
+            dense = learner.covariance == "dense"
+            cure = "fit or fit_batches, which revisit them" if dense else "fit, which does so"
             warnings.warn(
                 "the rows come sorted by label, and in that order one pass can end far from the "
-                "right weights. Shuffle them, or use fit or fit_batches, which revisit them",
+                f"right weights. Shuffle them, or use {cure}",
                 OrderWarning,
                 stacklevel=4,
             )
 
-    def _fit(self, source: Batches, classes: Any, progress: Progress | None) -> Self:
+    def _fit(
+        self, source: Batches, classes: Any, progress: Progress | None, outgrown: bool = False
+    ) -> Self:
         intake, report = self._intake(False), progress or (lambda *_: None)
+        intake.outgrown, random = outgrown, np.random.default_rng(0)
         if intake.family == "classes" and classes is None:
             intake.survey_classes(batch["y"] for batch in source())
 
         def read() -> Iterator[Rows]:
-            for batch in source():
-                options = {name: x for name, x in batch.items() if name not in ("X", "y")}
-                yield intake.rows(read_table(batch["X"]), batch["y"], classes, options)
+            return intake.read(source(), classes)
 
         def weighty() -> Iterator[Rows]:
             return (rows if rows.weights is None else rows[rows.weights > 0] for rows in read())
@@ -112,6 +136,10 @@ class OnlineEstimator(Fitted):
         for rows in read() if intake.drifts else weighty():
             if intake.drifts:
                 stream.learn(intake.learner, rows, False)
+            elif intake.is_compact:
+                if survey:
+                    return self._fit(source, classes, progress, outgrown=True)
+                stream.learn(intake.learner, rows[random.permutation(len(rows))], False)
             else:
                 survey = survey or Survey(intake.learner)
                 survey.see(rows)
@@ -124,6 +152,8 @@ class OnlineEstimator(Fitted):
         if survey:
             with threads.suited(intake.learner.size):
                 passes = survey.fit(weighty, report)
+        elif intake.is_compact:
+            self._warn_of_order(intake.learner, False)
         self._adopt(intake.learner, intake.labels)
         self.n_iter_ = passes
         return self
@@ -137,8 +167,10 @@ class OnlineEstimator(Fitted):
         table = X if isinstance(X, Table) else read_table(X, vocabulary.names)
         cells = vocabulary.coded(vocabulary.aligned(table, type(self).__name__))
         rows = batches.checked_batch(learner.options, cells, None, options)
-        if isinstance(learner, DriftingLearner):
+        if isinstance(learner, DriftingLearner) and learner.options.drift != 0:
             rows = batches.ahead(rows, options.get("times"), learner.clock, not learner.count)
         size = backends.chunk_rows(len(vocabulary.terms), learner.options.blocks)
-        chunks = (rows[start : start + size] for start in range(0, max(len(rows), 1), size))
+        chunks: Iterable[Rows] = (rows[i : i + size] for i in range(0, max(len(rows), 1), size))
+        if learner.covariance == "dense":
+            chunks = chain.from_iterable(map(batches.dense_parts, chunks))
         return np.concatenate([answer(learner.predict(chunk)) for chunk in chunks])

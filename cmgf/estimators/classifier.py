@@ -18,6 +18,8 @@ class OnlineClassifier(ClassifierMixin, EventEstimator):
     drift: the variance that each weight on a standardised column gains per unit of time, or
         "auto" to follow whichever rate has predicted best of late.
     replay: how many rows a stream without drift remembers, to revise what it learnt from them.
+    covariance: "dense", "diagonal" or a rank. "auto" is dense until there are too many weights,
+        and then diagonal. `covariance_` says which is in use.
     """
 
     def __init__(
@@ -26,11 +28,13 @@ class OnlineClassifier(ClassifierMixin, EventEstimator):
         drift: float | str = 0.0,
         replay: int = 2048,
         fit_intercept: bool = True,
+        covariance: str | int = "auto",
     ) -> None:
         self.prior_variance = prior_variance
         self.drift = drift
         self.replay = replay
         self.fit_intercept = fit_intercept
+        self.covariance = covariance
 
     def _family(self) -> str:
         return "classes"

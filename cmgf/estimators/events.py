@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from cmgf.engine.learner import Learner
 from cmgf.engine.options import Options
@@ -50,8 +51,13 @@ class EventEstimator(OnlineEstimator):
         if not self.__sklearn_is_fitted__():
             return read_event(x, None)
         names, width = self._learner.vocabulary.names, self._learner.vocabulary.width
-        if names is None and hasattr(x, "keys") and (self._learner.count or not learning):
-            if set(x.keys()) != set(range(width)):
+        if (
+            names is None
+            and hasattr(x, "keys")
+            and not issparse(x)
+            and (self._learner.count or not learning)
+        ):
+            if len(x) != width or set(x.keys()) != set(range(width)):
                 raise InputError(
                     "the model learnt from arrays, whose columns have no names: pass an array, "
                     f"or a dict with the keys 0 to {width - 1}"

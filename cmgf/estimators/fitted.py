@@ -1,6 +1,7 @@
 """An estimator's state, and all that can be read from it or written out."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from cmgf import storage
 from cmgf.engine.learner import Learner
 from cmgf.estimators.labels import Labels
 from cmgf.estimators.summary import Summary, summarise
-from refimpl import Gaussian
 from refimpl.model.arrays import Array
 
 
@@ -51,7 +51,7 @@ class Fitted(BaseEstimator):
     def column_kinds_(self) -> dict[str, str | None]:
         """Each column's kind: "number", "category", or None if it has only been missing."""
         vocabulary = self._learner.vocabulary
-        return {vocabulary.name(j): vocabulary.kinds.get(j) for j in range(vocabulary.width)}
+        return {vocabulary.name(j): vocabulary.kind(j) for j in range(vocabulary.width)}
 
     @property
     def n_rows_(self) -> int:
@@ -74,15 +74,26 @@ class Fitted(BaseEstimator):
         return float(softmax(self._learner.scores) @ self._learner.noises)
 
     @property
-    def posterior_(self) -> Gaussian:
-        """The weights in the user's units, intercept first, in the order of `summary`."""
-        learner, labels = self._learner, self._labels
-        order, blocks = np.array(learner.vocabulary.display_order()), learner.options.blocks
-        at = (len(order) * np.arange(blocks)[:, None] + order).ravel()
+    def covariance_(self) -> str | int:
+        """The covariance in use: "dense", "diagonal" or a rank."""
+        return self._learner.covariance
+
+    @property
+    def n_weights_(self) -> int:
+        """The number of weights, which is more than `summary` lists for a very wide model."""
+        learner = self._learner
+        return len(learner.places(False)) * learner.options.blocks
+
+    @property
+    def posterior_(self) -> Any:
+        """The belief about the weights, in the user's units: intercept first, then by column."""
+        return self._posterior(listed=False)
+
+    def _posterior(self, listed: bool) -> Any:
+        posterior, labels = self._learner.posterior(listed), self._labels
         # If the greater of two labels was seen first, it has the code 0.
-        sign = -1 if labels and labels.order == [1, 0] else 1
-        posterior = learner.posterior()
-        return Gaussian(sign * posterior.mean[at], posterior.covariance[np.ix_(at, at)])
+        flipped = labels and labels.order == [1, 0]
+        return replace(posterior, mean=-posterior.mean) if flipped else posterior
 
     def _weights(self) -> tuple[Array, Array]:
         """The intercepts, (blocks,), and the other weights, (blocks, terms)."""
@@ -91,10 +102,13 @@ class Fitted(BaseEstimator):
         return means[:, 0] * options.fit_intercept + 0.0, means[:, options.fit_intercept :]
 
     def summary(self, level: float = 0.95) -> Summary:
-        """Each weight and its credible interval, in the user's units, as a list of dicts."""
+        """Each weight and its credible interval, in the user's units, as a list of dicts.
+
+        A compact model leaves out hashed levels, and all but the commonest columns of an array.
+        """
         learner, labels = self._learner, self._labels
         classes = labels.known if labels and labels.blocks > 1 else (None,)
-        return summarise(learner.vocabulary, learner.scaling, self.posterior_, classes, level)
+        return summarise(learner, self._posterior(listed=True), classes, level)
 
     def save(self, path: str | os.PathLike, notes: dict[str, Any] | None = None) -> None:
         """Write the model, with no training row. `cmgf.load` reads it, and it can go on learning.

@@ -27,12 +27,14 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
         drift: float | str = 0.0,
         replay: int = 2048,
         fit_intercept: bool = True,
+        covariance: str | int = "auto",
     ) -> None:
         self.family = family
         self.prior_variance = prior_variance
         self.drift = drift
         self.replay = replay
         self.fit_intercept = fit_intercept
+        self.covariance = covariance
 
     def _family(self) -> str:
         if not isinstance(self.family, str) or self.family not in REGRESSIONS:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cmgf.features.scaling import Scaling
-from cmgf.features.vocabulary import Vocabulary
-from refimpl import Gaussian
+from cmgf.engine.learner import Learner
+from refimpl.model.gaussians import Belief
 
 _NUMBERS = ("mean", "sd", "low", "high")
 
@@ -27,21 +26,18 @@ class Summary(list[dict[str, Any]]):
         return "\n".join(lines)
 
 
-def summarise(
-    vocabulary: Vocabulary, scaling: Scaling, posterior: Gaussian, classes: tuple, level: float
-) -> Summary:
+def summarise(learner: Learner, posterior: Belief, classes: tuple, level: float) -> Summary:
     """The rows of a posterior that is in display order. A weight times its `scale` is an effect."""
-    scales = np.ones(len(vocabulary.terms))
-    scales[vocabulary.number_terms] = scaling.scale
+    vocabulary, places = learner.vocabulary, learner.places(listed=True)
+    terms = zip(map(vocabulary.term, places.tolist()), learner.scales(places).tolist(), strict=True)
     numbers = np.array(
         [posterior.mean, abs(posterior.variances) ** 0.5, *posterior.interval(level)]
     )
-    summary, weights = Summary(), product(classes, vocabulary.display_order())
-    for (label, t), values in zip(weights, numbers.T.tolist(), strict=True):
-        j, kind, value = vocabulary.terms[t]
+    summary, weights = Summary(), product(classes, terms)
+    for (label, ((j, kind, value), scale)), values in zip(weights, numbers.T.tolist(), strict=True):
         column = None if kind == "intercept" else vocabulary.name(j)
         names = {"number": column, "level": f"{column}={value}", "missing": f"{column} is missing"}
         row = {"term": names.get(kind, kind), "column": column}
         row |= {"level": value if kind == "level" else None, "class": label}
-        summary.append(row | dict(zip(_NUMBERS, values, strict=True)) | {"scale": scales[t].item()})
+        summary.append(row | dict(zip(_NUMBERS, values, strict=True)) | {"scale": scale})
     return summary

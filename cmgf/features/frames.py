@@ -1,11 +1,13 @@
 """Arrays, data frames and single events, read into one form."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 
 from cmgf.limits import MAX_MAGNITUDE
@@ -13,19 +15,30 @@ from refimpl import InputError
 from refimpl.model.arrays import Array
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Table:
     """Cells, (rows, columns), with NaN where one is missing.
 
-    A category column has an entry in `levels`, and its cells are indices into that list.
+    A category column has an entry in `levels`, and its cells are indices into that list. The
+    cells of a SciPy sparse X are a CSR array.
     """
 
     cells: Array
     names: tuple[str, ...] | None
     levels: dict[int, list[str]]
 
+    def __len__(self) -> int:
+        return self.cells.shape[0]
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.cells)
+
 
 def read_table(X: Any, wanted: tuple[str, ...] | None = None) -> Table:
     """`X` as a table. A frame's columns that are not `wanted` are left unread."""
+    if sparse.issparse(X):
+        return _checked(Table(_compressed(X), None, {}), missing=False)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return _checked(Table(_matrix(X), None, {}), missing=False)
@@ -40,6 +53,8 @@ def read_table(X: Any, wanted: tuple[str, ...] | None = None) -> Table:
 
 def read_event(x: Any, names: tuple[str, ...] | None) -> Table:
     """A dict or a 1-D array as a table of one row. Any of `names` that a dict lacks is missing."""
+    if sparse.issparse(x) and x.shape[:-1] in ((), (1,)):
+        return read_table(x.reshape(1, -1))
     if not hasattr(x, "keys"):
         if np.ndim(x) != 1:
             raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")
@@ -73,6 +88,18 @@ def _matrix(X: Any) -> Array:
     except ValueError as error:
         cure = "; text columns need a data frame" if "string" in str(error) else ""
         raise InputError(f"X: {error}{cure}") from None
+
+
+def _compressed(X: Any) -> sparse.csr_array:
+    """X with no repeated entry and no stored zero. The user's own arrays are never changed."""
+    if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
+        raise InputError(f"a sparse X needs rows and columns of real numbers; it is {X!r}")
+    cells = sparse.csr_array(X, dtype=np.float64)
+    if not cells.has_canonical_format or not cells.data.all():
+        cells = cells.copy()
+        cells.sum_duplicates()
+        cells.eliminate_zeros()
+    return cells
 
 
 def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
@@ -117,7 +144,7 @@ def _factorised(column: nw.Series) -> tuple[list[Any], Array]:
 
 
 def _checked(table: Table, missing: bool) -> Table:
-    cells = table.cells
+    cells = table.cells.data[None] if table.is_sparse else table.cells
     flat = cells.ravel(order="K")
     with np.errstate(all="ignore"):
         # One product finds that all is well far sooner than a look at every cell does.
@@ -127,9 +154,12 @@ def _checked(table: Table, missing: bool) -> Table:
     if not bad.any():
         return table
     row, j = np.argwhere(bad)[0]
+    value = cells[row, j]
+    if table.is_sparse:
+        row, j = np.searchsorted(table.cells.indptr, j, side="right") - 1, table.cells.indices[j]
     column = repr(table.names[j]) if table.names else j
-    if np.isnan(cells[row, j]):
+    if np.isnan(value):
         found = "NaN: an array cannot have missing cells, but a data frame can"
     else:
-        found = f"{cells[row, j]:g}: a number must be finite, and within {MAX_MAGNITUDE:g} of zero"
+        found = f"{value:g}: a number must be finite, and within {MAX_MAGNITUDE:g} of zero"
     raise InputError(f"X, row {row}, column {column} is {found}")

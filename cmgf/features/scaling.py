@@ -156,7 +156,7 @@ class Scaling:
         matrix[terms, terms] = np.where(source.scale > 0, source.scale * self.inverse, 1)
         shift = (source.centre - self.centre) * self.inverse
         # A missing cell stays at 0, so its indicator takes the shift back.
-        missing = vocabulary.missing_terms[vocabulary.number_columns]
+        missing = vocabulary.missing_terms[vocabulary.number_columns] if len(terms) else terms
         matrix[terms[missing != UNSEEN], missing[missing != UNSEEN]] = -shift[missing != UNSEEN]
         if INTERCEPT in vocabulary.index:
             matrix[terms, 0] = shift

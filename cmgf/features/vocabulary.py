@@ -71,8 +71,19 @@ class Vocabulary(Cached):
         numbers = self.terms[INTERCEPT in self.index :]
         return numbers == tuple(Term(j, "number") for j in range(self.width))
 
+    @property
+    def size(self) -> int:
+        """The number of weights in a block."""
+        return len(self.terms)
+
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}"
+
+    def kind(self, column: int) -> str | None:
+        return self.kinds.get(column)
+
+    def term(self, place: int) -> Term:
+        return self.terms[place]
 
     def display_order(self) -> list[int]:
         """The terms' indices by column and level, which is the same in any order of the rows."""
@@ -81,8 +92,9 @@ class Vocabulary(Cached):
 
     def aligned(self, table: Table, owner: str) -> Table:
         """The table with its columns in this vocabulary's order, each of the kind that it had."""
-        if not len(table.cells) and table.names is None:
-            return Table(np.empty((0, self.width)), self.names, {})
+        if not len(table) and table.names is None:
+            empty = table.is_sparse and self.names is None and table.cells.shape[1] == self.width
+            return table if empty else Table(np.empty((0, self.width)), self.names, {})
         if self.names is not None and table.names not in (None, self.names):
             table = self._by_name(table)
         if table.cells.shape[1] != self.width:
@@ -90,8 +102,10 @@ class Vocabulary(Cached):
                 f"X has {table.cells.shape[1]} features, but {owner} is expecting {self.width} "
                 "features as input"
             )
+        if table.is_sparse and self.names is not None:
+            raise InputError("the model learnt from named columns, so X cannot be sparse")
         for j in table.levels:
-            if self.kinds.get(j) == "number":
+            if self.kind(j) == "number":
                 row = np.flatnonzero(~np.isnan(table.cells[:, j]))[0]
                 raise InputError(
                     f"column {self.name(j)!r} has held numbers, but here it is text (row {row} is "
@@ -120,34 +134,44 @@ class Vocabulary(Cached):
 
     def grown(self, table: Table, blocks: int) -> Self:
         """The vocabulary with every term of an aligned table, for `blocks` weights a term."""
-        gaps = np.isnan(table.cells) if table.names else np.zeros((1, self.width), bool)
-        numbers = [j for j in np.flatnonzero(~gaps.all(axis=0)).tolist() if j not in table.levels]
-        found = [Term(j, "number") for j in numbers if len(table.cells)]
-        found += [Term(j, "level", name) for j, names in table.levels.items() for name in names]
-        found += [Term(j, "missing") for j in np.flatnonzero(gaps.any(axis=0)).tolist()]
-        new = tuple(dict.fromkeys(term for term in found if term not in self.index))
+        if self.names is None and len(self.number_terms) < self.width:
+            self.check_size(blocks, self.width)  # before a million terms are made
+        new = self.new_terms(table)
         grown = replace(self, terms=self.terms + new) if new else self
         grown.check_size(blocks)
         return grown
 
-    def check_size(self, blocks: int) -> None:
+    def new_terms(self, table: Table) -> tuple[Term, ...]:
+        """The terms of an aligned table that the vocabulary lacks."""
+        gaps = np.isnan(table.cells) if table.names else np.zeros((1, self.width), bool)
+        numbers = [j for j in np.flatnonzero(~gaps.all(axis=0)).tolist() if j not in table.levels]
+        found = [Term(j, "number") for j in numbers if len(table)]
+        found += [Term(j, "level", name) for j, names in table.levels.items() for name in names]
+        found += [Term(j, "missing") for j in np.flatnonzero(gaps.any(axis=0)).tolist()]
+        return tuple(dict.fromkeys(term for term in found if term not in self.index))
+
+    def check_size(self, blocks: int, least: int = 0) -> None:
         """Refuse more weights than a dense covariance can hold."""
-        if len(self.terms) * blocks <= MAX_WEIGHTS:
+        if (size := max(len(self.terms), least) * blocks) <= MAX_WEIGHTS:
             return
-        column, levels = Counter(term.column for term in self.terms).most_common(1)[0]
-        cause = f"Column {self.name(column)!r} has {levels:,} levels: drop it or group them"
+        column, levels = Counter([-1, *(term.column for term in self.terms)]).most_common(1)[0]
+        cause = f". Column {self.name(column)!r} has {levels:,} levels" if levels > 2 else ""
         raise LimitError(
-            f"the model would have {len(self.terms) * blocks:,} weights, past the limit of "
-            f"{MAX_WEIGHTS:,}. {cause if levels > 2 else 'Use fewer columns'}"
+            f"the model would have {size:,} weights, past the limit of {MAX_WEIGHTS:,} for a "
+            f"dense covariance{cause}. Use fewer columns or levels, or a diagonal covariance"
         )
 
     def coded(self, table: Table) -> Array:
         """An aligned table's cells, with each level replaced by the index of its term."""
         cells = table.cells.copy() if table.levels else table.cells
         for j, names in table.levels.items():
-            terms = [self.index.get(Term(j, "level", name), UNSEEN) for name in names]
-            cells[:, j] = np.array([*terms, np.nan])[np.nan_to_num(cells[:, j], nan=-1).astype(int)]
+            terms = np.append(self.places(j, names), np.nan)
+            cells[:, j] = terms[np.nan_to_num(cells[:, j], nan=-1).astype(int)]
         return cells
+
+    def places(self, column: int, levels: list[str]) -> Array:
+        """The indices of some levels' terms."""
+        return np.array([self.index.get(Term(column, "level", x), UNSEEN) for x in levels], int)
 
     def numbers(self, cells: Array) -> Array:
         """The cells of the number terms."""

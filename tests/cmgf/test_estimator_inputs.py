@@ -162,6 +162,6 @@ def test_a_date_is_a_number_of_days():
 def test_too_many_levels_or_classes_are_refused_by_name():
     frame = pd.DataFrame({"x": 1.0, "customer": [f"c{i}" for i in range(50_000)]})
     with pytest.raises(LimitError, match="'customer' has 50,000 levels"):
-        OnlineClassifier().fit(frame, np.arange(50_000) % 2)
+        OnlineClassifier(covariance="dense").fit(frame, np.arange(50_000) % 2)
     with pytest.raises(LimitError, match="50,000 classes"):
         OnlineClassifier().fit(frame[["x"]], np.arange(50_000))
