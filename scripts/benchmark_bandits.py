@@ -21,6 +21,8 @@ from public_data import path
 from threadpoolctl import threadpool_limits
 from timing import print_header, print_row
 
+import cmgf
+
 SETS = {
     "mushroom": ("mushroom/agaricus-lepiota.data", ",", 0),
     "shuttle": ("shuttle/shuttle.tst", " ", 9),
@@ -45,9 +47,7 @@ def design(table: pd.DataFrame) -> np.ndarray:
 
 
 def ours(table: pd.DataFrame, arms: int, seed: int, logged: bool = False, **options: Any) -> Player:
-    from cmgf.bandits.bandit import Bandit
-
-    bandit, log = Bandit(range(arms), seed=seed, **options), []
+    bandit, log = cmgf.Bandit(range(arms), seed=seed, **options), []
 
     def turn(x: dict, label: int) -> bool:
         decision = bandit.decide_one(x)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from refimpl.model.arrays import Array
 from refimpl.model.inspector import Inspector, whole_number
 
 Estimator = OnlineClassifier | OnlineRegressor
+_BLANK = "no context"
 
 
 class Bandit:
@@ -26,7 +26,7 @@ class Bandit:
 
     estimator: its parameters are those of each arm's model. The default, `OnlineClassifier()`,
         is for rewards of 0 and 1; an `OnlineRegressor` is for amounts and counts.
-    policy: "ucb" ranks the arms by their score's mean plus its sd; "thompson" by a draw of it.
+    policy: "ucb" ranks the arms by their score's upper bound; "thompson" by a draw of it.
     exploration: multiplies each sd.
     """
 
@@ -45,6 +45,8 @@ class Bandit:
                 "estimator must be an OnlineClassifier or OnlineRegressor that has learnt nothing; "
                 "to start from old rewards, pass them to learn"
             )
+        if estimator.covariance not in ("auto", "dense"):
+            raise InputError("estimator must have a dense covariance: leave `covariance` as 'auto'")
         self._team = Team(Options.checked(estimator._family(), 1, vars(estimator)), len(self.arms))
         self._random = np.random.default_rng(
             seed if seed is None else whole_number("seed", seed, 0)
@@ -55,7 +57,7 @@ class Bandit:
 
     def decide_one(self, x: Any = None, time: Any = None) -> Decision:
         """Choose an arm for a dict or a 1-D array, or with no context."""
-        x = np.zeros(1) if x is None else x
+        x = {self._blank(): 0.0} if x is None else x
         if ordinary := self._team.scores_one(x):
             cells, means, sds = ordinary
             draws = self._random.standard_normal(len(means))
@@ -69,7 +71,18 @@ class Bandit:
 
         With no context, X is the number of decisions.
         """
-        return self._decide(_table(X), times)
+        return self._decide(self._table(X), times)
+
+    def _table(self, X: Any) -> Table:
+        if isinstance(X, int | np.integer):
+            return Table(np.zeros((whole_number("X", X, 0), 1)), (self._blank(),), {})
+        return read_table(X)
+
+    def _blank(self) -> str:
+        """The name of the column of zeros that stands for no context."""
+        if self._team.arms and self._team.names != (_BLANK,):
+            raise InputError("the earlier decisions had a context, so this one needs it too")
+        return _BLANK
 
     def _decide(self, table: Table, times: Any) -> list[Decision]:
         team, rows, moments = self._team.shown(table, times)
@@ -111,7 +124,7 @@ class Bandit:
         for row, arm in enumerate(arms):
             if arm not in codes:
                 raise InputError(f"arms (row {row}) is {arm!r}, which is not among {self.arms}")
-        team, rows, moments = self._team.shown(_table(X), times)
+        team, rows, moments = self._team.shown(self._table(X), times)
         if len(arms) != len(rows):
             raise InputError(f"X has {len(rows)} rows but arms has {len(arms)}: they must match")
         if arms:
@@ -134,7 +147,7 @@ class Bandit:
         if not isinstance(ids, Iterable):
             raise InputError(f"ids must be a list of decision ids, not {ids!r}")
         for id in ids:
-            if not isinstance(id, Real) or isinstance(id, bool) or id % 1:
+            if not isinstance(id, int | float | np.integer) or isinstance(id, bool) or id % 1:
                 raise InputError(f"{id!r} is no decision id: pass the `id` of a decision")
             if id in found:
                 raise InputError(f"decision {id} is named twice, and can have only one reward")
@@ -176,12 +189,6 @@ class Bandit:
         for id, k, moment, cells in zip(state["waiting_ids"], *state["waiting"], strict=True):
             bandit._waiting[int(id)] = int(k), moment, cells
         return bandit
-
-
-def _table(X: Any) -> Table:
-    """No context is one column of zeros, which has no effect."""
-    counted = isinstance(X, int | np.integer)
-    return read_table(np.zeros((whole_number("X", X, 0), 1)) if counted else X)
 
 
 def _checked_arms(arms: Any) -> tuple[Any, ...]:

@@ -34,15 +34,21 @@ class Policy(NamedTuple):
         """The chosen arms, given standard normal `draws`. The arms are on the last axis."""
         if self.name == "thompson":
             return (means + self._spreads(means, sds) * draws).argmax(-1)
-        return np.lexsort((draws, means + self.exploration * sds))[..., -1]
+        return np.lexsort((draws, self._bounds(means, sds)))[..., -1]
 
     def probabilities(self, means: Array, sds: Array) -> Array:
         """How likely `choices` is to pick each arm, for one context."""
         if self.name == "thompson":
             return chances_of_greatest(means, self._spreads(means, sds))
-        bounds = means + self.exploration * sds
+        bounds = self._bounds(means, sds)
         leaders = bounds == bounds.max()
         return leaders / leaders.sum()
+
+    def _bounds(self, means: Array, sds: Array) -> Array:
+        # With a fixed multiple of its sd, an arm that began unluckily might never be tried again.
+        logs = np.log(sds + 1e-200)
+        neglect = logs - np.minimum.reduce(logs, axis=-1, keepdims=True)
+        return means + self.exploration * sds * np.sqrt(np.maximum(1, 2 * neglect))
 
     def _spreads(self, means: Array, sds: Array) -> Array:
         # A draw must survive being added to its mean, or the first of tied arms would always win.

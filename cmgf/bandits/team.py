@@ -13,8 +13,9 @@ from cmgf.estimators.labels import Labels
 from cmgf.estimators.loading import rebuilt
 from cmgf.features.frames import Table
 from cmgf.features.vocabulary import INTERCEPT, Vocabulary
-from refimpl import InputError
+from refimpl import InputError, Status
 from refimpl.model.arrays import Array
+from refimpl.model.inspector import Inspector
 from refimpl.model.rows import Rows
 
 _SAVED = ("options", "clock", "elapsed", "pooled")
@@ -37,6 +38,8 @@ class Team:
 
     def shown(self, table: Table, times: Any) -> tuple[Self, Rows, Array]:
         """The team that has seen these contexts, their rows, and the time elapsed at each."""
+        if table.is_sparse:
+            raise InputError("a bandit's models are dense, so X cannot be sparse: use X.toarray()")
         terms = (INTERCEPT,) if self.options.fit_intercept else ()
         start = Vocabulary(table.cells.shape[1], table.names, terms)
         vocabulary = self.arms[0].vocabulary if self.arms else start
@@ -88,13 +91,10 @@ class Team:
 
     def checked(self, cells: Array, y: Array) -> Rows:
         """Rows whose rewards suit the family."""
-        try:
-            return batches.checked_batch(self.options, cells, y, {})
-        except InputError as error:
-            cure = ". For rewards other than 0 and 1, give the bandit an OnlineRegressor"
-            raise InputError(
-                f"rewards: {error}{cure * (self.options.family == 'classes')}"
-            ) from None
+        if self.options.family == "classes":
+            rule = "it must be 0 or 1; for other rewards give the bandit an OnlineRegressor"
+            Inspector().require((y == 0) | (y == 1), Status.BAD_OBSERVATIONS, "rewards", y, rule)
+        return batches.checked_batch(self.options, cells, y, {})
 
     def taught(self, chosen: Array, rows: Rows, moments: Array) -> Self:
         """The team in which each row's chosen arm has learnt it."""
@@ -127,8 +127,8 @@ class Team:
         """Arm k's model as an estimator, on the user's clock."""
         learner: Any = replace(self.arms[k].learner)
         if getattr(learner, "clock", None) is not None:
-            timed = self.clock is not None
-            learner.clock = self.clock - self.elapsed + learner.clock if timed else None
+            idle = self.elapsed - learner.clock
+            learner.clock = None if self.clock is None else self.clock - idle
         labels = Labels((0, 1), True) if self.options.family == "classes" else None
         return rebuilt("checkpoint", {"learner": learner, "labels": labels}, {})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, sparse, stats
 from scipy.special import expit
 
 import cmgf
@@ -77,7 +77,8 @@ def test_probabilities_match_adaptive_quadrature(means, sds):
 def test_arms_that_are_surely_equal_share_the_choices(policy, arms, level):
     means, sds, policy = np.full(arms, level), np.zeros(arms), Policy(policy, 1.0)
     assert policy.probabilities(means, sds) == pytest.approx(1 / arms)
-    chosen = policy.choices(means, sds, np.random.default_rng(0).standard_normal((5000, arms)))
+    draws = np.random.default_rng(0).standard_normal((5000, arms))
+    chosen = policy.choices(*np.broadcast_arrays(means, sds, draws))
     assert stats.chisquare(np.bincount(chosen, minlength=arms)).pvalue > 1e-3
 
 
@@ -97,6 +98,15 @@ def test_ucb_takes_the_greatest_bound_for_certain():
     decision = bandit.learn(42, ["known"] * 40 + ["new"] * 2, [1, 1, 0] * 14).decide_one()
     assert decision.means.argmax() == 0
     assert (decision.arm, decision.probabilities) == ("new", {"known": 0, "new": 1})
+
+
+def test_ucb_returns_to_an_arm_that_began_unluckily():
+    def choice(rival_rewards):
+        arms = ["unlucky"] * 30 + ["rival"] * rival_rewards
+        rewards = [0, 0, 1] * 10 + [0, 1] * (rival_rewards // 2)
+        return Bandit(["unlucky", "rival"]).learn(len(arms), arms, rewards).decide_one().arm
+
+    assert (choice(30), choice(3000)) == ("rival", "unlucky")
 
 
 @BOTH
@@ -127,7 +137,7 @@ def test_an_idle_arm_gains_doubt_with_time_and_a_late_reward_does_not_turn_back_
     bandit.reward_one(soon.id, 1)
     now, model = bandit.decide_one(time=400), bandit.estimator(late.arm)
     assert now.sds[bandit.arms.index(late.arm)] ** 2 == pytest.approx(model.posterior_.variances[0])
-    model.partial_fit([[0]], [1], times=[400])
+    model.partial_fit(pd.DataFrame({"no context": [0]}), [1], times=[400])
 
 
 def test_drift_follows_a_change_of_the_best_arm():
@@ -240,6 +250,8 @@ BAD_CALLS = {
     "must be finite": lambda bandit: bandit.decide_one({"income": np.inf, "device": "new"}),
     "held numbers": lambda bandit: bandit.decide_one({"income": "high", "device": "new"}),
     "began without": lambda bandit: bandit.decide_one({"incme": 1, "device": "tv"}),
+    "had a context": lambda bandit: bandit.decide_one(),
+    "cannot be sparse": lambda bandit: bandit.decide(sparse.eye_array(2)),
     "not among": lambda bandit: bandit.learn(visits(2), ["a", "z"], [0, 1]),
     "is 3": lambda bandit: bandit.learn(visits(2).assign(device="new"), ["a", "b"], [0, 3]),
     "no model": lambda bandit: bandit.estimator("z"),
@@ -262,6 +274,7 @@ def test_a_bad_call_names_its_cause_and_changes_nothing(cause, tmp_path):
     [
         *({"arms": arms} for arms in (3, "ab", {"a", "b"}, ["a"], ["a", "a"], [0.5, 1.5])),
         {"estimator": OnlineClassifier},
+        {"estimator": OnlineClassifier(covariance="diagonal")},
         {"policy": "greedy"},
         {"exploration": -1},
         {"seed": 0.5},
