@@ -23,8 +23,19 @@ def shared(client: Client, value: Any) -> Future:
 
 
 def each(client: Client, task: Callable[..., Any], common: Any, *own: Sequence[Any]) -> list[Any]:
-    """The futures of `task(common, ...)`, with one item of each of `own`."""
-    return client.map(task, [shared(client, common)] * len(own[0]), *own, pure=False)
+    """The futures of `task(common, ...)`, with one item of each of `own`.
+
+    The tasks are dealt out evenly, or else Dask would pile them where `common` first lands. It may
+    still move them to a worker that is idle, or away from one that is lost.
+    """
+    workers = [name for name, count in sorted(client.nthreads().items()) for _ in range(count)]
+    own = ([shared(client, common)] * len(own[0]), *own)
+    futures: list[Any] = [None] * len(own[0])
+    for start, worker in enumerate(workers[: len(futures)] or [None]):
+        hand = slice(start, None, len(workers) or 1)
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        futures[hand] = client.map(task, *(each[hand] for each in own), pure=False, **where)
+    return futures
 
 
 def halves(client: Client, pairs: list[Future]) -> list[list[Future]]:

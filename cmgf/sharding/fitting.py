@@ -14,12 +14,14 @@ from cmgf.engine.static import StaticLearner
 from cmgf.estimators.base import OnlineEstimator
 from cmgf.estimators.labels import Labels
 from cmgf.sharding import census, crew, tasks
-from cmgf.sharding.suitability import check_shardable
+from cmgf.sharding.suitability import check_shardable, dense_only
 from cmgf.sharding.tasks import Job, Reader, Shard
 from refimpl import InputError, SquareRootGaussian
 from refimpl.model.errors import Status
 
 Estimator = TypeVar("Estimator", bound=OnlineEstimator)
+# The workers pick no rows for replay, and never turn to a compact covariance.
+_ON_WORKERS: dict[str, Any] = {"replay": 0, "covariance": "dense"}
 
 
 def fit_shards(
@@ -42,17 +44,18 @@ def fit_shards(
     if not parts:
         raise InputError("there are no shards to fit")
     own = check_shardable(estimator)
-    # A clone holds no rows of an earlier fit, and without replay the workers pick none to keep.
-    job = Job(read, clone(estimator).set_params(replay=0)._intake(False), classes)
+    # A clone holds no rows of an earlier fit.
+    job = Job(read, clone(estimator).set_params(**_ON_WORKERS)._intake(False), classes)
     if job.intake.family == "classes" and classes is None:
         found = crew.total(client, set.union, crew.each(client, tasks.find_classes, job, parts))
         job.intake.labels = Labels.of(found, declared=False)
     elif job.intake.family == "classes":
         job.intake.labels = Labels.coding(None, np.zeros(0), classes)[0]
-    seen = crew.total(client, census.added, crew.each(client, tasks.take_census, job, parts))
+    with dense_only():
+        seen = crew.total(client, census.added, crew.each(client, tasks.take_census, job, parts))
     if seen is None:
         raise InputError("the shards hold no rows, or only rows of zero weight")
-    learner = seen.learner(replace(seen.options, replay=own.replay))
+    learner = seen.learner(replace(seen.options, replay=own.replay, covariance=own.covariance))
     with threads.suited(learner.size):
         passes = _Fit(client, job, learner).run(parts, progress or (lambda *_: None))
     estimator._adopt(learner, job.intake.labels)
@@ -81,7 +84,9 @@ class _Fit:
         return self._settle(parts, learner.count, progress, rereading.TOLERANCE)
 
     def _each(self, task: Callable[..., Any], step: Step | None, *own: list[Any]) -> list[Any]:
-        light = replace(self.learner, beliefs=(), options=replace(self.learner.options, replay=0))
+        light = replace(
+            self.learner, beliefs=(), options=replace(self.learner.options, **_ON_WORKERS)
+        )
         job = replace(self.job, intake=replace(self.job.intake, learner=light), step=step)
         return crew.each(self.client, task, job, *own)
 

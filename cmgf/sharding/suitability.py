@@ -1,9 +1,16 @@
 """Which models can be fitted in shards: those whose posterior is the prior times the sites."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cmgf.engine.options import Options
-from refimpl import InputError
+from refimpl import InputError, LimitError
+
+_DENSE_ONLY = (
+    "shards need a dense covariance. A diagonal or low-rank belief drops correlations after every "
+    "row, so it is no product of the prior and a factor for each shard"
+)
 
 
 def check_shardable(estimator: Any) -> Options:
@@ -14,4 +21,17 @@ def check_shardable(estimator: Any) -> Options:
             "a model with drift cannot be fitted in shards: its weights follow the rows in their "
             "order, and shards are learnt side by side. Leave drift at 0, or fit in one process"
         )
+    if options.covariance not in ("auto", "dense"):
+        raise InputError(f"covariance is {options.covariance!r}, but {_DENSE_ONLY}")
     return options
+
+
+@contextmanager
+def dense_only() -> Iterator[None]:
+    """Explain why shards cannot turn to the compact covariance that a limit's message offers."""
+    try:
+        yield
+    except LimitError as error:
+        if "dense covariance" not in str(error):
+            raise
+        raise LimitError(f"{error} in one process: {_DENSE_ONLY}") from None

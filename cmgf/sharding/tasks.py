@@ -13,7 +13,6 @@ from cmgf.engine import rereading, threads
 from cmgf.engine.batches import joined
 from cmgf.engine.rereading import Totals
 from cmgf.estimators.intake import Intake
-from cmgf.features.frames import read_table
 from cmgf.sharding.census import Census
 from refimpl import InputError
 from refimpl.design import Design
@@ -57,9 +56,7 @@ class Job:
         """The shard's rows of positive weight."""
         known = self.intake.learner
         with shard.blamed():
-            for batch in self.read(shard.name):
-                options = {name: x for name, x in batch.items() if name not in ("X", "y")}
-                rows = intake.rows(read_table(batch["X"]), batch["y"], self.classes, options)
+            for rows in intake.read(self.read(shard.name), self.classes):
                 if known and intake.learner.vocabulary.terms != known.vocabulary.terms:
                     raise InputError("it has changed since it was first read")
                 yield rows if rows.weights is None else rows[rows.weights > 0]

@@ -15,6 +15,7 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import Client
+from scipy import sparse
 
 import cmgf
 from cmgf import OnlineClassifier, fit_shards
@@ -138,7 +139,7 @@ def test_no_row_is_in_anything_that_can_leave_a_worker(client, monkeypatch):
         (lambda X: X.assign(late="soon"), InputError, "'late' holds numbers in some shards"),
         (lambda X: X.drop(columns="flag"), InputError, r"only one of them has \['flag'\]"),
         (lambda X: X.assign(late=np.inf), InputError, "1.pickle: X, row 0, column 'late' is inf"),
-        (lambda X: X.assign(city=X.city + "."), LimitError, "weights"),
+        (lambda X: X.assign(city=X.city + "."), LimitError, "weights.*shards need a dense"),
     ],
 )
 def test_a_bad_shard_is_named_and_the_model_is_kept(client, spoil, error, words):
@@ -167,6 +168,19 @@ def test_drift_is_refused_with_the_reason():
         fit_shards(OnlineClassifier(drift="auto"), ["a"], pd.read_pickle, None)
     with pytest.raises(InputError, match="follow the rows in their order"):
         commands.run("fit *.csv -t y --drift 0.1 --workers 2")
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", 3])
+def test_compact_beliefs_are_refused_with_the_reason(covariance):
+    with pytest.raises(InputError, match="no product of the prior and a factor"):
+        fit_shards(OnlineClassifier(covariance=covariance), ["a"], pd.read_pickle, None)
+
+
+def test_sparse_shards_of_few_columns_are_fitted_dense(client):
+    X, y = base(60)
+    paths = written([{"X": sparse.csr_array(X[at]), "y": y[at]} for at in (y == 0, y == 1)])
+    sharded = fit_shards(OnlineClassifier(), paths, pd.read_pickle, client)
+    assert_same_fit(sharded, OnlineClassifier().fit(X, y))
 
 
 def test_the_command_fits_many_files_as_it_fits_one(scheduler):
