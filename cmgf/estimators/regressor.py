@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from cmgf.engine.intervals import interval
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.options import REGRESSIONS
 from cmgf.estimators.events import EventEstimator
@@ -78,7 +77,7 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
 
         def ends(mixture: Mixture) -> Array:
             predictive = mixture.collapsed()
-            found = interval(predictive, level) if of == "y" else predictive.mean_interval(level)
+            found = predictive.interval(level) if of == "y" else predictive.mean_interval(level)
             return np.transpose(found)
 
         low, high = self._predicted(X, options, ends).T

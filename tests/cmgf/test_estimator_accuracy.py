@@ -8,18 +8,13 @@ from scipy.special import log_expit, softmax
 
 from cmgf import OnlineClassifier, OnlineRegressor, OrderWarning
 from cmgf.engine import survey
-from cmgf.engine.intervals import interval
 from refimpl import (
     GLM,
     Bernoulli,
-    Binomial,
     ExpectationPropagation,
     Gaussian,
     InputError,
-    NegativeBinomial,
-    Normal,
     Poisson,
-    Predictive,
 )
 from tests.cmgf.simulated import (
     TASKS,
@@ -209,14 +204,3 @@ def test_the_log_loss_on_raw_columns_beats_the_best_peer(data, file, options, ta
     frame = pd.read_csv(data / file, **options).sample(frac=1, random_state=0)
     y = frame.pop(target)
     assert -OnlineClassifier().partial_fit(frame, y).log_evidence_ / len(y) < peers
-
-
-@pytest.mark.parametrize("family", [Normal(2.0), Poisson(), NegativeBinomial(0.2), Binomial()])
-@pytest.mark.parametrize("level", [0.5, 0.999])
-def test_the_quick_intervals_are_those_of_the_reference(family, level):
-    random = np.random.default_rng(0)
-    trials = 1.0 * random.integers(0, 300, 60) if isinstance(family, Binomial) else None
-    predictive = Predictive(
-        family, random.normal(1, 2, 60), 10 ** random.uniform(-5, 0, 60), trials
-    )
-    np.testing.assert_allclose(interval(predictive, level), predictive.interval(level), atol=1e-7)
