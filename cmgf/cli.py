@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from cmgf import SHARDING_MODULES
 from cmgf.commands.wording import printable
+from cmgf.limits import MAX_RANK
 
 _INSTALL = 'The command line needs the app extra: pip install ".[app]"'
 _INSTALL_DASK = '--workers and --scheduler need the dask extra: pip install ".[dask]"'
@@ -60,6 +61,14 @@ def _auto_or_number(text: str | None) -> str | float | None:
     raise typer.BadParameter("give auto, or a number of zero or more")
 
 
+def _covariance(text: str | None) -> str | int | None:
+    if text in (None, "auto", "dense", "diagonal"):
+        return text
+    if not str(text).isdecimal() or not 1 <= int(str(text)) <= MAX_RANK:
+        raise typer.BadParameter(f"give auto, dense, diagonal, or a rank from 1 to {MAX_RANK}")
+    return int(str(text))
+
+
 def _separator(text: str | None) -> str | None:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(text), text)
     if text is not None and (len(text) != 1 or text in '"\r\n'):
@@ -78,7 +87,8 @@ def _encoding(name: str) -> str:
 _FILE = "How the file is written, if it cannot tell"
 _MANY = "Many files at once (give a quoted pattern, as in 'parts/*.parquet')"
 File = Annotated[
-    Path, typer.Argument(help="CSV, TSV or Parquet, gzipped or not; - for standard input.")
+    Path,
+    typer.Argument(help="CSV, TSV, svmlight or Parquet, gzipped or not; - for standard input."),
 ]
 Model = Annotated[Path, typer.Argument(help="A saved model or a checkpoint.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with all the weights.")]
@@ -121,6 +131,10 @@ def fit(
     prior_variance: Annotated[
         str | None, _option("auto (the default), or a number.", "Model", callback=_auto_or_number)
     ] = None,
+    covariance: Annotated[
+        str | None,
+        _option("auto (the default), dense, diagonal or a rank.", "Model", callback=_covariance),
+    ] = None,
     resume: Annotated[
         Path | None, _option("Go on from this model or checkpoint.", "Resuming")
     ] = None,
@@ -157,6 +171,7 @@ def fit(
         "classes": classes and [label.strip() for label in classes.split(",")],
         "drift": drift,
         "prior_variance": prior_variance,
+        "covariance": covariance,
         "checkpoint_every": checkpoint_every,
     }
     given = {name: value for name, value in options.items() if value not in (None, [])}
@@ -202,10 +217,9 @@ def predict(
 @app.command()
 def show(model: Model, as_json: AsJson = False) -> None:
     """Print a model's weights with their intervals, and its loss."""
-    from cmgf import load
-    from cmgf.commands import notes, overview, terminal
+    from cmgf.commands import files, notes, overview, terminal
 
-    loaded = load(model)
+    loaded = files.load_model(model)
     terminal.show(overview.overview(loaded, notes.Notes.of(loaded)), as_json, top=None)
 
 

@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from cmgf.tables import svmlight
 from cmgf.tables.delimited import Chunk
 from refimpl.model.errors import InputError
 
@@ -62,6 +63,11 @@ class Cursor:
 
 
 def _numbers(array: pa.Array) -> np.ndarray:
+    if pa.types.is_large_list(array.type):
+        # Checksums, since a sum of products would differ in its last bit between machines.
+        X = svmlight.matrix(array)
+        entries = np.column_stack([X.indices, X.data]).astype("<f8")
+        return np.array([zlib.crc32(entries[a:b]) for a, b in pairwise(X.indptr.tolist())], float)
     if pa.types.is_dictionary(array.type):
         codes = [zlib.crc32(level.encode()) for level in array.dictionary.to_pylist()]
         array = pa.array(codes, pa.float64()).take(array.indices)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import cmgf
 from refimpl.model.errors import InputError
 
 
@@ -26,6 +28,14 @@ def check_output(path: Path | None, *others: Path | None) -> None:
         both_exist = path.exists() and other.exists()
         if path.samefile(other) if both_exist else path.resolve() == other.resolve():
             raise InputError(f"{path} has another use in this command. Name a different file")
+
+
+def load_model(path: Path) -> Any:
+    """The estimator in a file."""
+    model = cmgf.load(path)
+    if not hasattr(model, "covariance_"):
+        raise InputError(f"{path} holds a bandit, which only Python can use: see cmgf.load")
+    return model
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import cmgf
 from cmgf.commands import terminal
 from cmgf.commands.cursor import Cursor
-from cmgf.commands.files import check_output, reading
+from cmgf.commands.files import check_output, load_model, reading
 from cmgf.commands.learning import Learner
 from cmgf.commands.notes import Notes
 from cmgf.commands.overview import overview
@@ -19,7 +19,12 @@ from cmgf.tables.table import Dialect, Table
 from cmgf.tables.targets import Choices
 from refimpl.model.errors import InputError
 
-DEFAULTS = {"drift": 0.0, "prior_variance": "auto", "checkpoint_every": 100_000}
+DEFAULTS: dict[str, Any] = {
+    "drift": 0.0,
+    "prior_variance": "auto",
+    "covariance": "auto",
+    "checkpoint_every": 100_000,
+}
 
 
 def fit(
@@ -35,7 +40,7 @@ def fit(
         raise InputError(f"no file is named {path}. To fit all that match it, pass --workers N")
     # One command line both starts a checkpointed fit and takes it up again.
     first_run = resume is not None and resume == checkpoint and not resume.exists()
-    saved = None if resume is None or first_run else cmgf.load(resume)
+    saved = None if resume is None or first_run else load_model(resume)
     if saved is not None and saved.resumable_ and checkpoint is None and output != resume:
         checkpoint = resume
     check_output(output, path, checkpoint)
@@ -64,6 +69,8 @@ def _start(
     path: Path, dialect: Dialect, options: dict[str, Any]
 ) -> tuple[Any, Notes, Table, Survey]:
     table = Table(path, dialect, [options["target"]] if options.get("target") else [])
+    named = {"target": table.names[0]} if table.is_svmlight else {}
+    options = named | options
     schema, survey = choose(table, choices_of(table, options))
     return new_model(schema, options), Notes(schema, options), table, survey
 
@@ -81,6 +88,8 @@ def choices_of(table: Table, options: dict[str, Any]) -> Choices:
 def new_model(schema: Schema, options: dict[str, Any]) -> Any:
     """The estimator that the schema and the options call for."""
     settings = {"drift": options["drift"], "prior_variance": options["prior_variance"]}
+    covariance = options["covariance"]
+    settings["covariance"] = "diagonal" if covariance == "auto" and schema.wide else covariance
     if schema.classes is None:
         return cmgf.OnlineRegressor(family=schema.family, **settings)
     return cmgf.OnlineClassifier(**settings)
@@ -100,7 +109,7 @@ def _take_up(
             "--resume takes a model from `cmgf fit`, and this one was fitted in Python"
         )
     for name, value in options.items():
-        if name != "checkpoint_every" and value != notes.options.get(name):
+        if name != "checkpoint_every" and value != (DEFAULTS | notes.options).get(name):
             raise InputError(
                 f"--{name.replace('_', '-')} differs from that of the model being resumed. "
                 "Leave it out, or fit again without --resume"
@@ -131,7 +140,7 @@ def _learn(learner: Learner) -> list[str]:
         # A sharded fit leaves no history, so its rows show in the model's count alone.
         learnt = max(notes.history.rows, learner.model.n_rows_)
         has_all_rows = table.rereadable and notes.cursor.rows == learnt
-        if notes.options["drift"] == 0 and has_all_rows:
+        if notes.options["drift"] == 0 and has_all_rows and learner.model.covariance_ == "dense":
             learner.keep()
             learner.settle()
     notes.cursor.finished = True

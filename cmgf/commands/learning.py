@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,9 @@ class Learner:
     def _learn(self, batch: Chunk) -> None:
         schema, history = self.notes.schema, self.notes.history
         given = schema.arguments(batch)
+        if schema.width and (width := given["X"].shape[1]) > schema.width:
+            self.notes.schema = replace(schema, width=width)
+            self.model.widen(width)
         if "times" in given:
             self._check_times(given["times"], batch.rows)
         with warnings.catch_warnings(record=True) as caught:

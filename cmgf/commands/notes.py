@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.history import History
+from cmgf.tables.layout import MAX_COLUMNS
 from cmgf.tables.schema import Column, Schema
 from refimpl.model.errors import InputError
 
@@ -49,10 +50,11 @@ def _schema_of(model: Any) -> Schema:
     classes = model.classes_.tolist() if hasattr(model, "classes_") else None
     family = model.family if classes is None else ("bernoulli", "categorical")[len(classes) > 2]
     named = hasattr(model, "feature_names_in_")
+    kinds = model.column_kinds_ if model.n_features_in_ <= MAX_COLUMNS else {}
     features = [
         Column(name, "X", "category")
         if kind == "category"
         else Column(name, "X", "number", "point")
-        for name, kind in model.column_kinds_.items()
+        for name, kind in kinds.items()
     ]
     return Schema(family, features, [column.name for column in features], named, classes)

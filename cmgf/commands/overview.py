@@ -37,6 +37,8 @@ def overview(model: Any, notes: Notes) -> dict[str, Any]:
         "left_out": schema.left_out,
         "drift": float(model.drift_),
         "static": model.drift == 0,
+        "covariance": model.covariance_,
+        "weight_count": model.n_weights_,
         "passes": notes.passes,
         "looks_sorted": notes.looks_sorted,
         "log_loss": loss,
@@ -59,12 +61,14 @@ def headline(view: dict[str, Any]) -> str:
 
 def facts(view: dict[str, Any]) -> list[str]:
     """The choices that were made for the user, and how the model was fitted."""
-    lines = []
+    lines = [_covariance(view)]
     if view["family_guessed"] and view["family"] in _GUESSES:
         lines.append(f"{_GUESSES[view['family']]}. If not, pass --family (categorical for labels).")
     for reason in dict.fromkeys(view["left_out"].values()):
         names = [name for name, why in view["left_out"].items() if why == reason]
         lines.append(f"Left out as {reason}: {', '.join(names)}.")
+        if reason.endswith("levels"):
+            lines.append("Name a column in --categorical to use it, with its levels hashed.")
     if dates := [name for name, kind in view["columns"].items() if kind == "date"]:
         lines.append(f"Dates count in days: {', '.join(dates)}.")
     if not view["static"]:
@@ -76,15 +80,27 @@ def facts(view: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _covariance(view: dict[str, Any]) -> str:
+    form, count, listed = view["covariance"], view["weight_count"], len(view["weights"])
+    line = f"Covariance: {form if isinstance(form, str) else f'rank {form}'}"
+    line += f", over {counted(count, 'weight')}"
+    if form != "dense":
+        line += ", learnt in one pass"
+    if listed < count:
+        line += f". Only the {listed:,} that are named or commonest are listed"
+    return f"{line}."
+
+
 def caution(view: dict[str, Any]) -> str | None:
     """What sorted rows did to the result."""
     if not view["looks_sorted"]:
         return None
     if view["passes"]:
         return "The rows look sorted by the target, which flatters this loss but not the weights."
+    dense = view["covariance"] == "dense"
     return (
         "The rows look sorted by the target and were learnt in one pass, so their order has biased "
-        "the weights. Shuffle the rows, or fit them all from one file without --drift."
+        f"the weights. Shuffle the rows{', or fit them all from one file without --drift' * dense}."
     )
 
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-import cmgf
 from cmgf.commands import terminal
-from cmgf.commands.files import check_output, is_standard_output, reading
+from cmgf.commands.files import check_output, is_standard_output, load_model, reading
 from cmgf.commands.notes import Notes
 from cmgf.files import replacing
 from cmgf.tables.choosing import ID_LIKE, adapt
+from cmgf.tables.layout import MAX_COLUMNS
 from cmgf.tables.schema import Schema
 from cmgf.tables.table import Dialect
 from refimpl.model.errors import InputError
@@ -34,19 +34,25 @@ def predict(
     check_output(output, source, path)
     if not 0 < level < 1:
         raise InputError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
-    model = cmgf.load(source)
+    model = load_model(source)
     schema = Notes.of(model).schema
+    if model.n_features_in_ > MAX_COLUMNS and not schema.width:
+        raise InputError(f"{source} was fitted in Python on a very wide array: predict there")
     with reading(path), terminal.progress() as bar:
         table = schema.table(path, dialect)
         positions = schema.positions(table)
         ids = [name for name, why in schema.left_out.items() if why == ID_LIKE]
         kept = table.positions(keep) or [positions[name] for name in ids if name in positions]
+        if schema.width and any(kept):
+            raise InputError("of svmlight rows, --keep can copy only the label")
         schema, survey = adapt(schema.for_predicting(), table, positions)
 
         def results() -> Iterator[pa.Table]:
             done = 0
             for cells in table.ahead():
                 given = schema.arguments(schema.read(cells, positions))
+                if schema.width:  # a feature that training never reached has no weight
+                    given["X"] = given["X"][:, : schema.width]
                 made = {"row": cells.rows} | _predictions(model, schema, given, level)
                 copied = {_unused(table.names[j], made): cells.columns[j] for j in kept}
                 yield pa.table({"row": cells.rows} | copied | made)

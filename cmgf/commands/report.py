@@ -4,9 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-import cmgf
 from cmgf.commands import charts, overview
-from cmgf.commands.files import check_output
+from cmgf.commands.files import check_output, load_model
 from cmgf.commands.history import label
 from cmgf.commands.notes import Notes
 from cmgf.commands.wording import rounded
@@ -27,7 +26,7 @@ _SCALES = {
 def report(source: Path, output: Path) -> Path:
     """Write the page for the model at `source`."""
     check_output(output, source)
-    model = cmgf.load(source)
+    model = load_model(source)
     notes = Notes.of(model)
     view, history = overview.overview(model, notes), notes.history
     effects = overview.ranked(view["weights"])

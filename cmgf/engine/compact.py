@@ -52,7 +52,9 @@ class CompactLearner(DriftingLearner):
         old, options = dense.vocabulary, dense.options
         buckets = max(HASHED_WEIGHTS // (options.blocks * (1 + options.rank)), 1)
         terms = old.terms if old.names is not None else old.terms[: options.fit_intercept]
-        kept = {each.name: getattr(dense, each.name, None) for each in fields(DriftingLearner)}
+        kept: dict[str, Any] = {
+            each.name: getattr(dense, each.name, None) for each in fields(DriftingLearner)
+        }
         kept = {name: value for name, value in kept.items() if value is not None}
         new = replace(cls(**kept), scaling=Scaling(), woke=EMPTY(), history=None)
         new.vocabulary = WideVocabulary(old.width, old.names, terms, buckets)
@@ -137,7 +139,7 @@ class CompactLearner(DriftingLearner):
         rows = replace(rows, inputs=self.centring.applied(rows.inputs))
         members = zip(starts, self.noises, self.drifts(), self.owed, strict=True)
         compiled, family = self.compiles(rows, total), self.options.likelihood
-        steps = [touched.advance(family(n), b, rows, *drift, compiled) for b, n, *drift in members]
+        steps = [touched.advance(family(n), b, rows, r, o, compiled) for b, n, r, o in members]
         ends, owed, records = zip(*steps, strict=True)
         self.owed = np.array(owed)
         return ends, rows.inputs, {k: np.array([each[k] for each in records]) for k in records[0]}

@@ -37,7 +37,8 @@ class Shortcut:
 
     def __init__(self, learner: Learner, member: int = 0) -> None:
         vocabulary, self.learner = learner.vocabulary, learner
-        self.vocabulary, self.belief = vocabulary, learner.beliefs[member]
+        self.vocabulary = vocabulary
+        self.belief: Any = learner.beliefs[member]
         self.family = learner.options.likelihood(learner.noises[member])
         self.classes = np.eye(learner.options.blocks) if self.family.predictor_shape else None
         self.binary = isinstance(self.family, Bernoulli)

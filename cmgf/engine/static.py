@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from cmgf.features.scaling import Scaling
 from cmgf.features.vocabulary import Vocabulary
 from refimpl import Gaussian, propagation
 from refimpl.model.arrays import Array
+from refimpl.model.gaussians import Dense
 from refimpl.model.replay import GROWTH, Memory, Stream
 from refimpl.model.results import Records
 from refimpl.model.rows import Rows
@@ -90,7 +91,7 @@ class StaticLearner(Learner):
             belief, *revised = propagation.revise(family, self.beliefs[0], rows, self.memory.sites)
             sds = np.sqrt(np.where(belief.variances > 0, belief.variances, 1))
             staleness = np.max(abs(belief.mean - self.beliefs[0].mean) / sds)
-            self.beliefs, self.memory = (belief,), Memory.scored(rows, *revised)
+            self.beliefs, self.memory = (cast(Dense, belief),), Memory.scored(rows, *revised)
         self.schedule(staleness)
 
     def schedule(self, staleness: float) -> None:

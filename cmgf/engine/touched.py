@@ -30,9 +30,9 @@ def advance(
             pieces.append(records)
         return belief, 0.0, {k: np.concatenate([each[k] for each in pieces]) for k in records}
     places, inputs = _narrowed(rows.inputs, compiled)
-    part, drift = _part(family, belief, places, owed), np.full(inputs.shape[1], rate)
+    start, drift = _part(family, belief, places, owed), np.full(inputs.shape[1], rate)
     rows = replace(rows, inputs=inputs)
-    end, records = backends.advance(family, part, rows, drift if rate else None, compiled, True)
+    end, records = backends.advance(family, start, rows, drift if rate else None, compiled, True)
     owed += rate * rows.gaps.sum() if rate else 0.0
     for whole, new in ((belief.mean, end.mean), (belief.diagonal, end.diagonal - owed)):
         _by_block(family, whole)[:, places] = _by_block(family, new)

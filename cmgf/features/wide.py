@@ -57,7 +57,7 @@ class WideVocabulary(Vocabulary):
         if len(levels) <= max(self.names_left, 0):
             return replace(self, terms=self.terms + new) if new else self
         # The names go to the levels that come first, however the rows are cut into batches.
-        born = {}
+        born: dict[Term, tuple[int, int]] = {}
         for j, names in table.levels.items():
             codes, rows = np.unique(np.nan_to_num(table.cells[:, j], nan=-1), return_index=True)
             pairs = zip(codes.astype(int).tolist(), rows.tolist(), strict=True)

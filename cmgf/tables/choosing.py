@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cmgf.limits import MAX_WEIGHTS
-from cmgf.tables.schema import Schema
+from cmgf.tables.schema import Column, Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
 from cmgf.tables.tally import MAX_LEVELS, Tally
@@ -24,6 +24,8 @@ def choose(
     table: Table, choices: Choices, surveyor: Callable[..., Survey] = Survey
 ) -> tuple[Schema, Survey]:
     """The schema for a new model of `table`, or of all the files that `surveyor` looks over."""
+    if table.is_svmlight:
+        return _choose_svmlight(table, choices, surveyor)
     given = {
         "y": choices.target,
         "times": choices.time,
@@ -66,8 +68,28 @@ def choose(
             f"no column is left to learn from: {texts[0]!r} is {left_out[texts[0]]}. "
             "To fit an intercept alone, name it in --ignore"
         )
-    _check_size(terms, len(classes) if classes and len(classes) > 2 else 1)
-    return Schema(family, columns, table.names, table.has_header, classes, left_out), survey
+    blocks = len(classes) if classes and len(classes) > 2 else 1
+    if choices.covariance == "dense":
+        _check_size(terms, blocks)
+    uncounted = any(survey[table.position(name)].overflows and n > 1 for name, n in terms.items())
+    wide = uncounted or blocks * (1 + sum(terms.values())) > MAX_WEIGHTS
+    return Schema(family, columns, table.names, table.has_header, classes, left_out, wide), survey
+
+
+def _choose_svmlight(
+    table: Table, choices: Choices, surveyor: Callable[..., Survey]
+) -> tuple[Schema, Survey]:
+    if surveyor is not Survey:
+        raise InputError("svmlight files are fitted in one process, without --workers")
+    for name, value in vars(choices).items():
+        if value and name not in ("family", "classes", "covariance", "target"):
+            raise InputError(f"svmlight rows have no named columns, so leave out --{name}")
+    if table.position(str(choices.target)) != 0:
+        raise InputError("the target of svmlight rows is their label, so leave out --target")
+    survey = Survey(table, [0], {0})
+    family, labels, classes = choose_target(survey, 0, choices, False)
+    columns = [labels, Column(table.names[1], "X", "sparse")]
+    return Schema(family, columns, table.names, True, classes, width=survey.width), survey
 
 
 def _check_size(terms: dict[str, int], classes: int) -> None:
@@ -77,8 +99,8 @@ def _check_size(terms: dict[str, int], classes: int) -> None:
         largest = sorted(terms, key=lambda name: -terms[name])[:3]
         listed = ", ".join(f"{name} ({classes * terms[name]:,})" for name in largest)
         raise LimitError(
-            f"it needs {size:,} weights, and the limit is {MAX_WEIGHTS:,}. Leave columns out with "
-            f"--ignore or --columns. These need the most: {listed}"
+            f"it needs {size:,} weights, and the limit is {MAX_WEIGHTS:,} for a dense covariance. "
+            f"Leave columns out with --ignore or --columns. These need the most: {listed}"
         )
 
 
@@ -107,10 +129,6 @@ def _refuse_units(tally: Tally) -> None:
 def _why_not(tally: Tally, kind: str, asked: bool) -> str | None:
     """The reason to leave a column out, unless the user `asked` for it."""
     distinct = len(tally.levels)
-    if kind == "category" and tally.overflows and asked:
-        raise LimitError(
-            f"column {tally.name!r} has over {MAX_LEVELS:,} levels, which is the limit"
-        )
     if asked:
         return None
     if not tally.filled and not distinct:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cmgf.limits import MAX_MAGNITUDE
 from cmgf.tables import cells as parse
+from cmgf.tables import svmlight
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Dialect, Table
 from refimpl.model.errors import InputError, LimitError
@@ -42,6 +43,8 @@ class Column:
 
     def read(self, cells: pa.Array, rows: np.ndarray) -> pa.Array:
         """Floats or levels, with nulls for what is missing."""
+        if self.kind == "sparse":
+            return cells
         if self.form is None:
             found = parse.as_text(cells).dictionary_encode()
             levels = pa.array(map(self.level, found.dictionary.to_pylist()), pa.string())
@@ -63,7 +66,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """`names` are all the first file's columns, and `left_out` says why some are unused."""
+    """`names` are all the first file's columns, and `left_out` says why some are unused.
+
+    A `wide` table needs too many weights for a dense covariance. `width` is that of svmlight rows.
+    """
 
     family: str
     columns: list[Column]
@@ -71,6 +77,8 @@ class Schema:
     has_header: bool = True
     classes: list[Any] | None = None
     left_out: dict[str, str] = field(default_factory=dict)
+    wide: bool = False
+    width: int = 0
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -99,6 +107,12 @@ class Schema:
 
     def positions(self, table: Table) -> dict[str, int]:
         """Where each of the first file's columns is in `table`, by name or else by position."""
+        if table.is_svmlight and not self.width:
+            raise InputError("it is svmlight, and the model is not from `cmgf fit` on such a file")
+        if self.width and not table.is_svmlight:
+            raise InputError(
+                "the model is of svmlight rows, such as '1 3:1 7:0.5', and it has none"
+            )
         if table.has_header and (self.has_header or set(table.names) & set(self.names)):
             found = {name: table.find(name) for name in self.names}
             return {name: j for name, j in found.items() if j is not None}
@@ -120,10 +134,11 @@ class Schema:
         """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
         pairs = list(zip(self.columns, values.columns, strict=True))
         features = {column.name: array for column, array in pairs if column.role == "X"}
-        given = {
-            "X": pa.table({"": values.rows}).select([]) if not features else pa.table(features)
-        }
+        given = {"X": self._inputs(features, values.rows)}
         given |= {column.role: _numpy(array) for column, array in pairs if column.role != "X"}
+        if self.width and "y" in given and self.classes in ([0, 1], [-1, 1]):
+            # svmlight files write the negative class either way.
+            given["y"] = np.where(np.isin(given["y"], (0, -1)), self.classes[0], given["y"])
         for column, array in pairs:
             if column.role == "X":
                 continue
@@ -141,6 +156,11 @@ class Schema:
         if "y" in given and self.classes is not None:
             given["y"] = given["y"].astype(np.asarray(self.classes).dtype)
         return given
+
+    def _inputs(self, features: dict[str, pa.Array], rows: np.ndarray) -> Any:
+        if self.width:
+            return svmlight.matrix(features["features"], self.width)
+        return pa.table(features) if features else pa.table({"": rows}).select([])
 
     def _rule(self, role: str, given: dict[str, Any]) -> tuple[Any, str]:
         x = given[role]

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from cmgf.tables import cells as parse
+from cmgf.tables import svmlight
 from cmgf.tables.cells import FORMS
 from cmgf.tables.schema import Column, unreadable
 from cmgf.tables.table import Table
@@ -24,13 +25,16 @@ class Survey:
         self._tallies = {j: Tally(table.names[j], j in with_levels) for j in columns}
         self._separator = table.separator
         self.remarks: list[str] = []
-        self.rows = 0
+        self.rows = self.width = 0  # the width is that of an svmlight file
         for chunk in table.ahead() if table.rereadable else table.head:
             for j, tally in self._tallies.items():
                 tally.add(chunk.columns[j], chunk.rows)
             self.rows += len(chunk.rows)
+            if table.is_svmlight:
+                self.width = svmlight.matrix(chunk.columns[1], self.width).shape[1]
         self._shown = {kind: self._shown_form(kind) for kind in FORMS}
-        self._look_for_totals(int(chunk.rows[-1]))
+        if not table.is_svmlight:
+            self._look_for_totals(int(chunk.rows[-1]))
 
     def __getitem__(self, position: int) -> Tally:
         return self._tallies[position]

@@ -1,4 +1,4 @@
-"""A file or a pipe as named columns of cells: delimited text, gzipped or not, or Parquet."""
+"""A file or a pipe as named columns of cells: delimited text, svmlight or Parquet."""
 
 import difflib
 import gzip
@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmgf.tables import delimited
+from cmgf.tables import delimited, svmlight
 from cmgf.tables.cells import as_text, name_key
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.layout import MAX_COLUMNS, SEPARATORS, find_layout
@@ -64,7 +64,7 @@ class Table:
     def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = ()) -> None:
         self.path, self.dialect, self._expected = path, dialect, set(expected) - set(_ENDS)
         self.names: list[str] = []
-        self.has_header = True
+        self.has_header, self.is_svmlight = True, False
         self.separator: str | None = None
         self._skipped: dict[str, set[int]] = {}
         self._rest = self._read()
@@ -99,7 +99,7 @@ class Table:
     def format(self) -> str:
         """How the file was read, in words."""
         if self.separator is None:
-            return "Parquet"
+            return "svmlight" if self.is_svmlight else "Parquet"
         between = SEPARATORS.get(self.separator, repr(self.separator))
         return f"separated by {between}{'' if self.has_header else ', no header'}"
 
@@ -142,6 +142,9 @@ class Table:
                 raise InputError(f"it is {what}. Save it as CSV, gzipped CSV or Parquet")
         text = io.TextIOWrapper(file, self.dialect.encoding)
         block = delimited.read_block(text).removeprefix("\ufeff")
+        if self.dialect.separator is None and svmlight.is_svmlight(block):
+            self.names, self.is_svmlight = svmlight.NAMES, True
+            return svmlight.split(block, text)
         layout = find_layout(block, self._expected, self.dialect.separator, self.dialect.header)
         self._name(layout.header or [""] * layout.width)
         self.has_header, self.separator = layout.header is not None, layout.separator

@@ -31,6 +31,7 @@ class Choices:
     exposure: str | None = None
     trials: str | None = None
     weight: str | None = None
+    covariance: str | int | None = None
 
 
 def choose_target(

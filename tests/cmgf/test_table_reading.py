@@ -140,8 +140,6 @@ REFUSED = {
     "no rows of data": "x,y\n",
     "5,001 columns": ",".join("x" * 5001) + "\n",
     "longer than the limit": "x,y\n" + "1" * 2**22,
-    "needs 4,501 weights.*c0 .900": "c0,c1,c2,c3,c4,y\n"
-    + "".join(f"v{i % 900}," * 5 + f"{i % 2}\n" for i in range(1800)),
 }
 
 
