@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,11 @@ from cmgf.limits import OrderWarning
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Table
 from refimpl.model.errors import InputError
+
+
+def labelled(values: Chunk) -> Chunk:
+    """The rows that have a target."""
+    return values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
 
 
 @dataclass
@@ -33,7 +38,7 @@ class Learner:
         self.unlabelled = 0
         for values in self.table.ahead(lambda cells: schema.read(cells, positions)):
             self.unlabelled += values.columns[0].null_count
-            values = values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
+            values = labelled(values)
             if len(values.rows):
                 yield values
 
@@ -59,6 +64,9 @@ class Learner:
     def _learn(self, batch: Chunk) -> None:
         schema, history = self.notes.schema, self.notes.history
         given = schema.arguments(batch)
+        if schema.width and (width := given["X"].shape[1]) > schema.width:
+            self.notes.schema = replace(schema, width=width)
+            self.model.widen(width)
         if "times" in given:
             self._check_times(given["times"], batch.rows)
         with warnings.catch_warnings(record=True) as caught:

@@ -37,7 +37,8 @@ class Shortcut:
 
     def __init__(self, learner: Learner, member: int = 0) -> None:
         vocabulary, self.learner = learner.vocabulary, learner
-        self.vocabulary, self.belief = vocabulary, learner.beliefs[member]
+        self.vocabulary = vocabulary
+        self.belief: Any = learner.beliefs[member]
         self.family = learner.options.likelihood(learner.noises[member])
         self.classes = np.eye(learner.options.blocks) if self.family.predictor_shape else None
         self.binary = isinstance(self.family, Bernoulli)
@@ -186,6 +187,8 @@ class BankShortcut:
 def opened(learner: Learner) -> Shortcut | BankShortcut | None:
     """A shortcut for the learner, unless its next event cannot be an ordinary one."""
     timed = getattr(learner, "clock", None) is not None
+    if learner.covariance != "dense":
+        return None
     if timed or learner.lacks_unit or not (learner.count and learner.vocabulary.width):
         return None
     return Shortcut(learner) if len(learner.beliefs) == 1 else BankShortcut(learner)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from cmgf.engine.intervals import interval
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.options import REGRESSIONS
 from cmgf.estimators.events import EventEstimator
@@ -27,12 +26,14 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
         drift: float | str = 0.0,
         replay: int = 2048,
         fit_intercept: bool = True,
+        covariance: str | int = "auto",
     ) -> None:
         self.family = family
         self.prior_variance = prior_variance
         self.drift = drift
         self.replay = replay
         self.fit_intercept = fit_intercept
+        self.covariance = covariance
 
     def _family(self) -> str:
         if not isinstance(self.family, str) or self.family not in REGRESSIONS:
@@ -76,7 +77,7 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
 
         def ends(mixture: Mixture) -> Array:
             predictive = mixture.collapsed()
-            found = interval(predictive, level) if of == "y" else predictive.mean_interval(level)
+            found = predictive.interval(level) if of == "y" else predictive.mean_interval(level)
             return np.transpose(found)
 
         low, high = self._predicted(X, options, ends).T
