@@ -5,6 +5,7 @@ MAX_WEIGHTS = 4096
 # Sparse rows are so cheap for a diagonal belief that covariance="auto" turns to it sooner.
 MAX_SPARSE_WEIGHTS = 1024
 # A compact model names this many levels. Later ones are hashed into about HASHED_WEIGHTS weights.
+# The first number is part of the file format.
 MAX_NAMED_LEVELS, HASHED_WEIGHTS = 4096, 2**20
 # A row costs the weights times the square of the rank, which past this is no saving.
 MAX_RANK = 1024

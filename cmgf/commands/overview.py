@@ -87,7 +87,7 @@ def _covariance(view: dict[str, Any]) -> str:
     if form != "dense":
         line += ", learnt in one pass"
     if listed < count:
-        line += f". Only the {listed:,} that are named or commonest are listed"
+        line += f". Not listed, as unused, rare or hashed: {count - listed:,}"
     return f"{line}."
 
 

@@ -102,6 +102,18 @@ def _stacked(parts: tuple[Array, ...]) -> Array:
     return sparse.vstack(wide, format="csr") if sparse.issparse(wide[0]) else np.concatenate(wide)
 
 
+def span(rows: Rows, start: int, stop: int) -> Rows:
+    """`rows[start:stop]`, without the slow copy that SciPy would make of sparse inputs."""
+    if not rows.is_sparse:
+        return rows[start:stop]
+    if start == 0 and stop >= len(rows):
+        return rows
+    inputs, ends = rows.inputs, rows.inputs.indptr[start : stop + 1]
+    parts = inputs.data[ends[0] : ends[-1]], inputs.indices[ends[0] : ends[-1]], ends - ends[0]
+    part = sparse.csr_array(parts, (len(ends) - 1, inputs.shape[1]))
+    return replace(replace(rows, inputs=None)[start:stop], inputs=part)
+
+
 def widened(inputs: Array, width: int) -> Array:
     """Dense or sparse inputs, with columns of zeros up to `width`."""
     if inputs.shape[1] == width:

@@ -15,11 +15,12 @@ from scipy import sparse
 from scipy.special import softmax
 
 from cmgf.engine import backends, touched, weights
-from cmgf.engine.batches import widened
+from cmgf.engine.batches import span, widened
 from cmgf.engine.drifting import WARM_UP, DriftingLearner
 from cmgf.engine.learner import Learner
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.priors import INDICATORS, INTERCEPTS, Prior
+from cmgf.engine.reading import Reading
 from cmgf.features.centring import Centring
 from cmgf.features.magnitudes import Magnitudes
 from cmgf.features.scaling import EMPTY, Scaling, first_true
@@ -33,7 +34,8 @@ from refimpl.model.rows import Rows
 
 # The prior variance of a row's predictor, which its non-zeros share.
 _PREDICTOR_VARIANCE, _LOGISTIC_VARIANCE = 1.0, 3.0
-_CHUNK_ROWS, _CHUNK_ENTRIES = 2**16, 2**21
+# Each chunk costs a copy of the belief, so they are longer than a dense learner's.
+_LONGER, _CHUNK_ENTRIES = 8, 2**22
 
 
 @dataclass(eq=False)
@@ -77,7 +79,7 @@ class CompactLearner(DriftingLearner):
 
     @property
     def chunk_rows(self) -> int:
-        return min(_CHUNK_ROWS, backends.chunk_rows(0, self.options.blocks) * 4)
+        return _LONGER * backends.chunk_rows(0, self.options.blocks)
 
     def next_tuning(self) -> int:
         done = self.count >= WARM_UP and not self.options.learns_noise and self.pace
@@ -110,7 +112,7 @@ class CompactLearner(DriftingLearner):
         few = rows.inputs.nnz < self.vocabulary.size
         places = np.r_[0, self.centring.places, rows.inputs.indices] if few else slice(None)
         arrays = [self.magnitudes.counts[None], self.magnitudes.scale[None]]
-        for belief in self.beliefs:
+        for belief in () if self.options.rank else self.beliefs:
             arrays += [x.reshape(self.options.blocks, -1) for x in (belief.mean, belief.diagonal)]
         before, self.magnitudes = [x[:, places].copy() for x in arrays], replace(self.magnitudes)
         try:
@@ -123,7 +125,7 @@ class CompactLearner(DriftingLearner):
     def prepared(self, rows: Rows) -> Iterator[Rows]:
         size = max(_CHUNK_ENTRIES * len(rows) // max(rows.inputs.nnz, 1), 1)
         for start in range(0, len(rows), size):
-            part = rows[start : start + size] if size < len(rows) else rows
+            part = span(rows, start, start + size)
             part = self._scaled(part, self.magnitudes.learn(part.inputs))
             yield part if part.gaps is not None else replace(part, gaps=np.ones(len(part)))
 
@@ -231,20 +233,6 @@ class CompactLearner(DriftingLearner):
     def posterior(self, listed: bool = False) -> Any:
         """The best member's belief. That of the `listed` terms has their variances alone."""
         best, places = np.argmax(self.scores), self.places(listed)
-        belief, blocks = self.beliefs[best], self.options.blocks
-        at = weights.positions(blocks, places, self.vocabulary.size)
-        scale = np.tile(self.scales(places), blocks) if self.options.automatic else 1.0
-        whole = self.options.rank and not listed
-        variances = belief.variances  # for a low rank, this reads every weight
-        mean = belief.mean[at] / scale
-        diagonal = abs((belief.diagonal if whole else variances)[at] + self.owed[best]) / scale**2
-        # The intercepts take the centring back, as if they were independent of those weights.
-        centred = weights.positions(blocks, self.centring.places, self.vocabulary.size)
-        shifts, intercepts = self.centring.shifts, slice(None, None, len(places))
-        mean[intercepts] += belief.mean[centred].reshape(blocks, -1) @ shifts
-        diagonal[intercepts] += (
-            abs(variances[centred] + self.owed[best]).reshape(blocks, -1) @ shifts**2
-        )
-        if whole:
-            return LowRankGaussian(mean, diagonal, belief.rank, belief.factor[at])
-        return DiagonalGaussian(mean, diagonal)
+        scales = self.scales(places) if self.options.automatic else np.ones(len(places))
+        reading = Reading(self.options.blocks, places, scales, self.centring)
+        return reading.of(self.beliefs[best], self.owed[best], correlated=not listed)

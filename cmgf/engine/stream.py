@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from cmgf.engine import threads
+from cmgf.engine.batches import span
 from cmgf.engine.learner import Learner
 from cmgf.engine.mixture import Mixture
 from refimpl.model.arrays import Array
@@ -49,9 +50,9 @@ def _learn(learner: Learner, rows: Rows, predicting: bool, total: int) -> list[O
         count, due = first, learner.next_tuning()
         accounting: Future | None = None
         while count < last:
-            segment = rows[count - first : min(count + size, due) - first]
+            segment = span(rows, count - first, min(count + size, due) - first)
             familiar = learner.first_novelty(segment)
-            segment = segment[: max(familiar, 1)]
+            segment = span(segment, 0, max(familiar, 1))
             ends, inputs, records = learner.run(learner.beliefs, segment, total)
             if accounting:
                 accounting.result()

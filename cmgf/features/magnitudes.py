@@ -45,17 +45,18 @@ class Magnitudes:
 
     def learn(self, inputs: sparse.csr_array) -> Array:
         """Take in the rows in order, and return their scaled entries."""
-        places, sizes = inputs.indices.astype(np.intp), abs(inputs.data)
-        counts = self.counts[places]
-        self.scale[places[counts == 0]] = sizes[counts == 0]
-        scales = self.scale[places]
+        places, sizes = inputs.indices, abs(inputs.data)
+        columns, tally = _tallied(places, len(self.counts))
         # Most wide data are indicators, whose scale never moves and needs no ordering of entries.
-        if (moves := (counts < _SETTLED) & (sizes != scales)).any():
-            moving = np.flatnonzero(np.isin(places, places[moves]))
-            scales[moving] = self._follow(places[moving], sizes[moving])
-        np.add.at(self.counts, places, 1.0)
-        self._rank(places)
-        return inputs.data / scales
+        if (sizes == 1).all() and ((self.scale[columns] == 1) | (self.counts[columns] == 0)).all():
+            self.scale[columns], entries = 1, inputs.data
+        else:
+            scales, young = self.scale[places], np.flatnonzero(self.counts[places] < _SETTLED)
+            scales[young] = self._follow(places[young], sizes[young])
+            entries = inputs.data / scales
+        self.counts[columns] += tally
+        self._rank(columns)
+        return entries
 
     def _following(self, places: Array, sizes: Array, later: int = 0) -> Array:
         counts, scale = self.counts[places] + later, self.scale[places]
@@ -66,17 +67,24 @@ class Magnitudes:
         """Each entry's scale: from every column's first entry, then from its second, and so on."""
         order, scales = np.argsort(places, kind="stable"), np.zeros(len(places))
         _, starts, lengths = np.unique(places[order], return_index=True, return_counts=True)
-        for later in range(min(_SETTLED, lengths.max())):
+        for later in range(min(_SETTLED, lengths.max(initial=0))):
             at = order[starts[lengths > later] + later]
             scales[at] = self.scale[places[at]] = self._following(places[at], sizes[at], later)
         return np.where(scales > 0, scales, self.scale[places])
 
-    def _rank(self, places: Array) -> None:
+    def _rank(self, columns: Array) -> None:
         # Counts only rise, so the commonest are among those that were and those just seen.
-        known = self.commonest.astype(int)
-        if len(known) == MAX_LISTED:
-            places = places[self.counts[places] >= self.counts[known].min()]
-        rivals = np.sort(np.append(known, places))
-        rivals = rivals[np.diff(rivals, prepend=-1) > 0]
+        if len(columns) > MAX_LISTED:
+            counts = self.counts[columns]
+            columns = columns[counts >= np.partition(counts, -MAX_LISTED)[-MAX_LISTED]]
+        rivals = _tallied(np.append(self.commonest.astype(int), columns), len(self.counts))[0]
         best = np.argsort(-self.counts[rivals], kind="stable")[:MAX_LISTED]
         self.commonest = 1.0 * np.sort(rivals[best])
+
+
+def _tallied(places: Array, size: int) -> tuple[Array, Array]:
+    """The different places among `size`, in order, and how often each comes."""
+    if 16 * len(places) < size:
+        return np.unique(places, return_counts=True)
+    tally = np.bincount(places)
+    return np.flatnonzero(tally), tally[tally > 0]

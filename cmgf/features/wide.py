@@ -91,7 +91,8 @@ class WideVocabulary(Vocabulary):
             data, places, ends = cells.data, cells.indices + self.start, cells.indptr
             if self.start:
                 data, places = np.insert(data, ends[:-1], 1), np.insert(places, ends[:-1], 0)
-            return sparse.csr_array((data, places, ends + self.start * np.arange(count + 1)), shape)
+                ends = ends + np.arange(count + 1)
+            return sparse.csr_array((data, places, ends), shape)
         cells = super().coded(table)
         numbers = np.nan_to_num(cells[:, self.number_columns])
         at = np.nonzero(numbers)

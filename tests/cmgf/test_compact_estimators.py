@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
+from sklearn.utils import murmurhash3_32
 
 import cmgf
 import refimpl
 from cmgf import OnlineClassifier, OnlineRegressor
 from cmgf.engine import backends
 from cmgf.estimators import intake
-from cmgf.features import vocabulary, wide
+from cmgf.features import magnitudes, vocabulary, wide
 from refimpl import InputError, LimitError
 from refimpl.model import memory
 from tests.cmgf.simulated import base, estimator, expected, messy
@@ -147,6 +148,16 @@ def test_rows_and_summaries_allocate_nothing_of_a_million_weights():
     np.testing.assert_array_equal([row["mean"] for row in summary[1:]], model.coef_[0, used])
 
 
+@pytest.mark.parametrize("size", [9, 400])
+def test_the_summary_lists_the_commonest_columns_however_the_rows_are_cut(size, monkeypatch):
+    monkeypatch.setattr(magnitudes, "MAX_LISTED", 20)
+    (X, y), model = clicks(400, 5000), OnlineClassifier()
+    for start in range(0, 400, size):
+        model.partial_fit(X[start : start + size] > 0, y[start : start + size], classes=[0, 1])
+    commonest = np.argsort(-np.bincount(X.indices), kind="stable")[:19]
+    assert [row["column"] for row in model.summary()[1:]] == [f"x{j}" for j in sorted(commonest)]
+
+
 def test_a_failure_part_way_leaves_the_model_as_it_was(monkeypatch):
     X, y = clicks(400, 5000)
     model, twin = (OnlineClassifier().partial_fit(X[:260], y[:260]) for _ in "ab")
@@ -175,6 +186,12 @@ def test_a_stream_that_outgrows_dense_keeps_what_it_learnt(little_room, tmp_path
     hashed = pd.DataFrame({"income": 5e4, "shop": ["s34", "never seen", "s35"]})
     even, unseen, odd = model.predict_proba(hashed)[:, 1]
     assert even + 0.15 < unseen < odd - 0.15
+
+
+def test_a_level_keeps_its_bucket_in_every_release():
+    """Saved models depend on it. The bucket is MurmurHash3 of the column's number and the level."""
+    hashing = wide.WideVocabulary(1, ("shop",), (), buckets=2**20, hashed=True)
+    assert hashing.places(0, ["s35"]) == 4099 + abs(murmurhash3_32("0=s35")) % 2**20
 
 
 def test_the_same_levels_are_hashed_however_the_rows_are_cut(little_room):

@@ -78,7 +78,16 @@ def test_a_saved_model_holds_no_row_and_goes_on_learning(task, parameters, tmp_p
     )
 
 
-@pytest.mark.parametrize("name", ["v1-model", "v1-checkpoint", "v1-drifting-checkpoint"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "v1-model",
+        "v1-checkpoint",
+        "v1-drifting-checkpoint",
+        "v1-diagonal-checkpoint",
+        "v1-rank-model",
+    ],
+)
 def test_files_of_earlier_releases_open(name):
     """These files are never to be written again. Their notes hold what they then predicted."""
     model = cmgf.load(FIXTURES / f"{name}.cmgf")
