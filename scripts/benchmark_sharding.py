@@ -4,9 +4,12 @@ python scripts/benchmark_sharding.py [--rows 4000000] [--columns 20] [--shards 1
 """
 
 import argparse
+import gc
 import tempfile
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -35,6 +38,10 @@ def read(path: Path) -> Iterator[dict[str, Any]]:
         yield {"X": pa.table(batch).drop_columns("y"), "y": batch["y"].to_numpy()}
 
 
+def best(call: Callable[[], Any], rounds: int) -> float:
+    return min(timeit.repeat(call, "gc.enable()", number=1, repeat=rounds, globals={"gc": gc}))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=4_000_000)
@@ -46,19 +53,17 @@ def main() -> None:
         paths = [write(Path(folder, f"{i}.parquet"), *size, i) for i in range(given.shards)]
         small = [write(Path(folder, f"small{i}.parquet"), 100, given.columns, i) for i in range(4)]
 
+        single, model, seconds = OnlineClassifier(), OnlineClassifier(), []
+        alone = best(partial(single.fit_batches, lambda: chain(*map(read, paths)), [0, 1]), 1)
         print_header("fit", "start, s", "fit, s", "passes", "times one worker", "KL, nats")
-        start = time.perf_counter()
-        single = OnlineClassifier().fit_batches(lambda: chain(*map(read, paths)), [0, 1])
-        alone, seconds = time.perf_counter() - start, []
         for workers in (1, 2):
             start = time.perf_counter()
             with local_client(workers) as client:
-                fit_shards(OnlineClassifier(), small, read, client, [0, 1])  # for the imports
-                ready = time.perf_counter()
-                model = fit_shards(OnlineClassifier(), paths, read, client, [0, 1])
-                seconds.append(time.perf_counter() - ready)
+                fit_shards(model, small, read, client, [0, 1])  # for the workers' imports
+                starting = time.perf_counter() - start
+                seconds.append(best(partial(fit_shards, model, paths, read, client, [0, 1]), 3))
             gap = abs(divergence(single.posterior_, model.posterior_))
-            figures = ready - start, seconds[-1], model.n_iter_, seconds[0] / seconds[-1], gap
+            figures = starting, seconds[-1], model.n_iter_, seconds[0] / seconds[-1], gap
             print_row(("1 worker", "2 workers")[workers - 1], *figures)
         print_row("one process", 0, alone, single.n_iter_, seconds[0] / alone, 0)
 

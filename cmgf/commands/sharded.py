@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ def fit(
     check_output(output, *paths)
     first = _first_table(paths, dialect, options.get("target"))
     with reading(first.path):
+        if first.is_svmlight:
+            options = {"target": first.names[0]} | options  # so that `choose` gives its refusal
         choices = choices_of(first, options)
     count = min(workers or 0, len(paths))
     try:
@@ -55,7 +58,7 @@ def fit(
         ):
             schema, survey = choose(first, choices, partial(_survey, client, paths))
             model = cmgf.fit_shards(
-                new_model(schema, options),
+                _dense_model(schema, options),
                 paths,
                 partial(_batches, schema, dialect),
                 client,
@@ -80,11 +83,18 @@ def fit(
     return overview(model, notes) | {"remarks": remarks + unsaved(output)}
 
 
+def _dense_model(schema: Schema, options: dict[str, Any]) -> Any:
+    """A table that may be too wide is left to the fit, which counts its weights and says why."""
+    return new_model(replace(schema, wide=False), options)
+
+
 def _matches(pattern: Path) -> list[Path]:
     """Full paths, since the workers may be in another folder. A file counts once."""
     if str(pattern) == "-":
         raise InputError("workers cannot read standard input. Give a pattern, as in 'parts/*.csv'")
-    names = [pattern] if pattern.exists() else glob.glob(str(pattern.expanduser()), recursive=True)
+    names = (
+        [str(pattern)] if pattern.exists() else glob.glob(str(pattern.expanduser()), recursive=True)
+    )
     files = {path.resolve(): path.absolute() for path in map(Path, sorted(names)) if path.is_file()}
     if not files:
         raise InputError(f"no file matches {pattern}. Give a pattern, as in 'parts/*.parquet'")

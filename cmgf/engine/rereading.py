@@ -31,6 +31,7 @@ MAX_PASSES = 500
 # Nearly separable rows would raise the prior's variance for hundreds of passes, to little effect.
 _TUNING_PASSES = 30
 _SITE_BYTES_IN_MEMORY = 2**23
+_CACHED_ROWS = 4096  # in longer chunks the sites' quadrature outgrows a core's cache
 
 
 class Step(NamedTuple):
@@ -53,7 +54,7 @@ class Totals(NamedTuple):
     scores: Array = 0.0  # of a negative binomial's dispersion
 
     def plus(self, other: Self) -> Self:
-        return self._make(map(operator.add, self, other))
+        return type(self)(*map(operator.add, self, other))
 
     def factor(self, base: SquareRootGaussian) -> Factor:
         return Factor(base, self.precision, self.shift, self.misfit)
@@ -133,7 +134,7 @@ class _Pace:
 
 def chunks(batches: Iterable[Rows], terms: int, blocks: int) -> Iterator[Rows]:
     """The batches, in pieces whose inputs and sites stay small."""
-    size = backends.chunk_rows(terms, blocks)
+    size = min(backends.chunk_rows(terms, blocks), _CACHED_ROWS)
     return (rows[start : start + size] for rows in batches for start in range(0, len(rows), size))
 
 

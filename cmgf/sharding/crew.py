@@ -33,7 +33,7 @@ def each(client: Client, task: Callable[..., Any], common: Any, *own: Sequence[A
     futures: list[Any] = [None] * len(own[0])
     for start, worker in enumerate(workers[: len(futures)] or [None]):
         hand = slice(start, None, len(workers) or 1)
-        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        where: dict[str, Any] = {"workers": [worker], "allow_other_workers": True} if worker else {}
         futures[hand] = client.map(task, *(each[hand] for each in own), pure=False, **where)
     return futures
 

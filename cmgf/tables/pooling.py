@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from cmgf.tables.cells import FORMS
 from cmgf.tables.schema import Schema
@@ -44,7 +44,7 @@ class Findings:
         at = {j: found[layout.names[j]] for j in columns}
         survey = Survey(table, [*at.values()], {at[j] for j in with_levels if j in at})
 
-        def masked(cells: dict[str, Cell]) -> dict[str, Cell]:
+        def masked(cells: dict[str, Cell]) -> dict[str, Any]:
             return {
                 key: (Place(table.path, row), re.sub("[^,]", "", text)[:1])
                 for key, (row, text) in cells.items()
@@ -91,7 +91,7 @@ class PooledSurvey(Survey):
     ) -> None:
         pooled = cells(self[position])
         for key in pooled.keys() & keys:
-            place = pooled[key][0]
+            place: Any = pooled[key][0]
             table = self._layout.table(place.path, self._table.dialect)
             j = self._layout.positions(table)[self._layout.names[position]]
             pooled[key] = place, cells(Survey(table, [j], ())[j])[key][1]

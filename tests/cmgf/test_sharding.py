@@ -222,6 +222,7 @@ def test_one_file_settles_how_all_write_their_dates_and_a_stray_cell_is_named(sc
         ("*.csv", "pass --workers N"),
         ("*.tsv --workers 2", "no file matches"),
         ("- --workers 2", "standard input"),
+        ("*.csv --workers 2 --covariance diagonal", "shards need a dense covariance"),
         ("*.csv --workers 2 -o base.csv", "has another use"),
         ("*.csv --workers 2 --checkpoint state", "no --checkpoint or --resume"),
     ],
