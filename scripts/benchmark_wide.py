@@ -31,7 +31,12 @@ def events(rows: int) -> Any:
     y, X = clicks(1000 + rows)
     model = cmgf.OnlineClassifier().partial_fit(X[:1000], y[:1000])
     pairs = [(X[[i]], y[i]) for i in range(1000, len(y))]
-    return lambda: [model.learn_one(*pair) for pair in pairs], rows
+
+    def run() -> None:
+        for pair in pairs:
+            model.learn_one(*pair)
+
+    return run, rows
 
 
 def wide() -> None:

@@ -67,7 +67,8 @@ def _numbers(array: pa.Array) -> np.ndarray:
         # Checksums, since a sum of products would differ in its last bit between machines.
         X = svmlight.matrix(array)
         entries = np.column_stack([X.indices, X.data]).astype("<f8")
-        return np.array([zlib.crc32(entries[a:b]) for a, b in pairwise(X.indptr.tolist())], float)
+        spans = pairwise(X.indptr.tolist())
+        return np.array([zlib.crc32(entries[a:b].tobytes()) for a, b in spans], float)
     if pa.types.is_dictionary(array.type):
         codes = [zlib.crc32(level.encode()) for level in array.dictionary.to_pylist()]
         array = pa.array(codes, pa.float64()).take(array.indices)
