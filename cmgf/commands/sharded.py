@@ -22,7 +22,7 @@ from cmgf.sharding import clusters, crew
 from cmgf.sharding.suitability import check_shardable
 from cmgf.tables.choosing import choose
 from cmgf.tables.pooling import Findings, PooledSurvey
-from cmgf.tables.schema import Schema
+from cmgf.tables.schema import Column, Schema
 from cmgf.tables.table import Dialect, NoRowsError, Table
 from refimpl.model.errors import InputError
 
@@ -111,7 +111,8 @@ def _first_table(paths: list[Path], dialect: Dialect, target: str | None) -> Tab
 def _survey(
     client: Client, paths: list[Path], first: Table, columns: list[int], levels: Collection[int]
 ) -> PooledSurvey:
-    layout = Schema("", [], first.names, first.has_header)
+    # No column is the target yet, so a file without a header must have them all.
+    layout = Schema("", [Column("", "y", "number")], first.names, first.has_header)
     task = partial(_findings, layout, columns, levels)
     findings = crew.total(client, Findings.plus, crew.each(client, task, first.dialect, paths))
     return PooledSurvey(first, findings, layout)

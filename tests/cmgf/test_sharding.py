@@ -203,6 +203,14 @@ def test_the_command_fits_many_files_as_it_fits_one(scheduler):
     assert commands.fit("later.csv --resume model.cmgf -o model.cmgf")["rows"] == 688
 
 
+def test_files_without_a_header_are_matched_by_position(scheduler):
+    table = commands.base(100, "whole.txt")
+    table[:50].to_csv("a.csv", index=False, header=False)
+    table[50:].to_csv("b.csv", index=False, header=False)
+    views = commands.fit(f"*.csv -t last {scheduler}"), commands.fit("whole.txt -t y")
+    np.testing.assert_allclose(*map(commands.means, views), atol=1e-4)
+
+
 def test_one_file_settles_how_all_write_their_dates_and_a_stray_cell_is_named(scheduler):
     Path("a.csv").write_text("day,y\n01/02/2024,0.5\n02/02/2024,1.5\n")
     with pytest.raises(InputError, match=r"row 2 of .*a\.csv, column 'day': '01/02/2024' can be"):
