@@ -83,9 +83,9 @@ def our_notebook(method: str, rows: int, columns: int, jitted: bool = False) -> 
 def our_filter(family: str, method: str, rows: int, columns: int, options: dict[str, Any]) -> Job:
     y, inputs = data(family, rows, columns)
     model = glm(family, columns, options.pop("drift", None))
-    options = {"keep": "last", "evidence": False} | options
+    settings: Any = {"keep": "last", "evidence": False} | options
     run = accel.conditional_moments_filter
-    return lambda: run(model, METHODS[method], y, inputs, **options), rows
+    return lambda: run(model, METHODS[method], y, inputs, **settings), rows
 
 
 def our_smoother(method: str, rows: int, columns: int) -> Job:
