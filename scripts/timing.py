@@ -51,4 +51,4 @@ def print_header(*columns: str) -> None:
 def print_row(label: str, *numbers: float) -> None:
     """One row of the table, with three significant figures."""
     cells = [f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in numbers]
-    print("| " + " | ".join([label, *cells]) + " |", flush=True)
+    print("| " + " | ".join([label, *cells]).replace(" nan", "") + " |", flush=True)
