@@ -9,7 +9,6 @@ vmap and grad have rewritten it, holds nothing but operations that are known to 
 Setting the environment variable CMGF_PLAIN_LOOPS=1 turns this off.
 """
 
-import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -23,24 +22,10 @@ from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 
+from accel.fusible import branches, fits
 from refimpl.model.arrays import Array
 
-# From these sizes up, XLA hands the work to a library.
-LIBRARY_REDUCTION = 4096
-_LIBRARY_PRODUCT = 8
-_TOGETHER = 8
-
-_PLAIN_OPERATIONS = """
-    abs add add_any and asinh atan atan2 broadcast_in_dim cbrt ceil clamp concatenate
-    convert_element_type copy cos cosh digamma div dynamic_slice dynamic_update_slice empty empty2
-    eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite le lgamma log log1p
-    logistic lt max min mul ne neg not or pad pow rem reshape rev round rsqrt select_n sign sin
-    sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
-    igammac regularized_incomplete_beta
-    closed_call cond custom_jvp_call jit kernel platform_index remat2 scan while
-""".split()  # noqa: SIM905
-_REDUCTIONS = ("argmax", "argmin", *(f"reduce_{op}" for op in ("and", "max", "min", "or", "sum")))
-_DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
+_TOGETHER = 8  # members of a batch that run side by side
 
 
 def scan(step: Callable, carry: Any, rows: Any, reverse: bool = False, count: Array = None) -> Any:
@@ -73,32 +58,6 @@ def call(function: Callable, *arguments: Any) -> Any:
     )
     outputs = _kernel.bind(*closed.consts, *jax.tree.leaves(arguments), program=program)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-
-def fits(program: core.Jaxpr) -> bool:
-    """Whether every operation in a program is known to compile inside one kernel."""
-    return all(
-        _operation_fits(equation) and all(map(fits, core.jaxprs_in_params(equation.params)))
-        for equation in program.eqns
-    )
-
-
-def _operation_fits(equation: core.JaxprEqn) -> bool:
-    name = equation.primitive.name
-    if any(str(var.aval.dtype) not in _DTYPES for var in equation.outvars):  # type: ignore[attr-defined]
-        return False
-    shapes = [getattr(var.aval, "shape", ()) for var in equation.invars]
-    if name in _REDUCTIONS:
-        return math.prod(shapes[0]) < LIBRARY_REDUCTION
-    if name != "dot_general":
-        return name in _PLAIN_OPERATIONS
-    (contracted, _), (batched, _) = equation.params["dimension_numbers"]
-    inner, batch = (math.prod(shapes[0][axis] for axis in axes) for axes in (contracted, batched))
-    left, right = (math.prod(shape) // max(inner * batch, 1) for shape in shapes)
-    if batch > 1 or left == right == 1:  # these become reductions
-        small = min(left, right) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
-        return small and batch * inner * left * right < LIBRARY_REDUCTION
-    return min(left, right, inner) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
 
 
 def _counted_scan(step: Callable, carry: Any, rows: Any, count: Array) -> Any:
@@ -182,18 +141,10 @@ def _map_members(function: Callable, members: list[Array], program: core.Jaxpr) 
     Members that run together would all take every branch, so those with branches go alone.
     """
     together = [jax.ShapeDtypeStruct((_TOGETHER, *x.shape[1:]), x.dtype) for x in members]
-    worthwhile = len(members[0]) >= 32 * _TOGETHER and not _branches(program)
+    worthwhile = len(members[0]) >= 32 * _TOGETHER and not branches(program)
     if worthwhile and fits(jax.make_jaxpr(jax.vmap(function))(together).jaxpr):
         return call(partial(lax.map, function, batch_size=_TOGETHER), members)
     return call(partial(lax.map, function), members)
-
-
-def _branches(program: core.Jaxpr) -> bool:
-    return any(
-        equation.primitive.name in ("cond", "while")
-        or any(map(_branches, core.jaxprs_in_params(equation.params)))
-        for equation in program.eqns
-    )
 
 
 def _differentiate(operands: list[Array], tangents: list[Any], *, program: core.Jaxpr) -> Any:

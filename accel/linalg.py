@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from accel.kernel import LIBRARY_REDUCTION
+from accel.fusible import LIBRARY_REDUCTION
 from refimpl.model.arrays import Array
 
 _UNROLLED = 4

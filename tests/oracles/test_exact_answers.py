@@ -129,6 +129,12 @@ def test_admissions(back, data):
     np.testing.assert_allclose(fit.posterior.mean, expected, atol=1e-6)
 
 
+def test_adult_streams_through_the_compiled_filter(data):
+    y, inputs = classification("adult")
+    run = ACCEL.filter(glm(Bernoulli(), 109), y, inputs, GaussHermite(20), keep="last")
+    assert -run.marginal_loglik / len(y) == pytest.approx(0.322, abs=5e-4)
+
+
 def test_van_drivers(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     law, level_sd = van_drivers.main()

@@ -1,0 +1,56 @@
+"""Which programs XLA can compile for the CPU as one kernel, by the operations in them."""
+
+import math
+
+from jax.extend import core
+
+# From these sizes up, XLA hands the work to a library.
+LIBRARY_REDUCTION = 4096
+_LIBRARY_PRODUCT = 8
+
+_PLAIN_OPERATIONS = """
+    abs add add_any and asinh atan atan2 broadcast_in_dim cbrt ceil clamp concatenate
+    convert_element_type copy cos cosh digamma div dynamic_slice dynamic_update_slice empty empty2
+    eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite le lgamma log log1p
+    logistic lt max min mul ne neg not or pad pow rem reshape rev round rsqrt select_n sign sin
+    sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
+    igammac regularized_incomplete_beta
+    closed_call cond custom_jvp_call jit kernel platform_index remat2 scan while
+""".split()  # noqa: SIM905
+_REDUCTIONS = ("argmax", "argmin", *(f"reduce_{op}" for op in ("and", "max", "min", "or", "sum")))
+_DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
+
+
+def fits(program: core.Jaxpr) -> bool:
+    """Whether every operation in a program is known to compile inside one kernel."""
+    return all(
+        _operation_fits(equation) and all(map(fits, core.jaxprs_in_params(equation.params)))
+        for equation in program.eqns
+    )
+
+
+def _operation_fits(equation: core.JaxprEqn) -> bool:
+    name = equation.primitive.name
+    if any(str(var.aval.dtype) not in _DTYPES for var in equation.outvars):  # type: ignore[attr-defined]
+        return False
+    shapes = [getattr(var.aval, "shape", ()) for var in equation.invars]
+    if name in _REDUCTIONS:
+        return math.prod(shapes[0]) < LIBRARY_REDUCTION
+    if name != "dot_general":
+        return name in _PLAIN_OPERATIONS
+    (contracted, _), (batched, _) = equation.params["dimension_numbers"]
+    inner, batch = (math.prod(shapes[0][axis] for axis in axes) for axes in (contracted, batched))
+    left, right = (math.prod(shape) // max(inner * batch, 1) for shape in shapes)
+    if batch > 1 or left == right == 1:  # these become reductions
+        small = min(left, right) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
+        return small and batch * inner * left * right < LIBRARY_REDUCTION
+    return min(left, right, inner) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
+
+
+def branches(program: core.Jaxpr) -> bool:
+    """Whether a program holds a condition or a loop of unknown length."""
+    return any(
+        equation.primitive.name in ("cond", "while")
+        or any(map(branches, core.jaxprs_in_params(equation.params)))
+        for equation in program.eqns
+    )
