@@ -70,12 +70,16 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     return np.ndarray(shape, dtype, space, -space.ctypes.data % 64)
 
 
-class Draws:
-    """The methods of `numpy.random.Generator` that families use, on an integer seed or a key."""
+def as_key(seed: Any) -> Array:
+    """An integer seed as a JAX key; a key as it is."""
+    return jax.random.key(seed) if isinstance(seed, int | np.integer) else seed
 
-    def __init__(self, seed: Any, dtype: Any) -> None:
-        self.key = jax.random.key(seed) if isinstance(seed, int | np.integer) else seed
-        self.dtype = dtype
+
+class Draws:
+    """The methods of `numpy.random.Generator` that families use, on a JAX key."""
+
+    def __init__(self, key: Array, dtype: Any) -> None:
+        self.key, self.dtype = key, dtype
 
     def split(self) -> Array:
         """A fresh key."""

@@ -42,8 +42,12 @@ class JaxInspector(Inspector):
     @classmethod
     def of(cls, model: Any, inputs: Any) -> "JaxInspector":
         """The inspector for a model and its inputs."""
-        prior = getattr(model, "prior", None)
-        return cls(getattr(prior, "mean", None), inputs)
+        return cls.of_belief(getattr(model, "prior", None), inputs)
+
+    @classmethod
+    def of_belief(cls, belief: Any, inputs: Any = None) -> "JaxInspector":
+        """The inspector for a belief, which has yet to be validated, and some inputs."""
+        return cls(getattr(belief, "mean", None), inputs)
 
     def namespace(self, *values: Array) -> Namespace:
         return JAX if _is_traced(*values) else NUMPY

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from accel import beliefs, checks, forward, propagation, smoothing, streaming
-from accel.arrays import Draws
+from accel.arrays import Draws, as_key
 from refimpl.methods import Method, Settings
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model, checked_rows
@@ -54,11 +54,11 @@ def conditional_moments_filter(
     checked, rows, status = prepared(model, y, inputs, options, sparse)
     settings = checks.mirrored_settings(checked, method, iterations, evidence, replay)
     check_history(keep, len(rows), checked.prior)
-    settings = replace(settings, names=KEPT[keep])
     if checks.is_tracing():
         if replay:
             raise InputError("replay chooses rows by their values, so call it outside jit and vmap")
         return filter_rows(checked, settings, rows, status, keep)
+    settings = replace(settings, names=KEPT[keep])
     if replay:
         stream, records = streaming.advance_with_replay(
             checked, settings, Stream(checked.prior, replay), rows
@@ -100,7 +100,7 @@ def sample_paths(
     model, rows, status = prepared(model, y, inputs, options)
     settings = checks.mirrored_settings(model, method, iterations, evidence=False)
     first = _first_pass(model, settings, rows, status)
-    paths = _sample_paths(*first, status, Draws(seed, None).key, whole_number("count", count, 1))
+    paths = _sample_paths(*first, status, as_key(seed), whole_number("count", count, 1))
     if not checks.is_tracing() and not np.isfinite(paths).all():
         raise Status.BREAKDOWN.error()
     return paths
@@ -116,7 +116,7 @@ def predict(
     step: Any = None,
 ) -> Belief:
     """The belief carried into the next row. `step` picks that row's time-varying Q."""
-    inspector = checks.JaxInspector(getattr(belief, "mean", None))
+    inspector = checks.JaxInspector.of_belief(belief)
     model = checked_model(inspector, model)
     settings = checks.mirrored_settings(model, method, 1)
     belief, row = checked_step(inspector, model, belief, inputs, elapsed, step)
@@ -134,7 +134,7 @@ def update(
     **options: Unpack[RowOptions],
 ) -> Belief:
     """The belief after one observation. Under the caller's jit, a fault makes it NaN."""
-    inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
+    inspector = checks.JaxInspector.of_belief(belief, inputs)
     model = checked_model(inspector, model)
     settings = checks.mirrored_settings(model, method, iterations, evidence=False)
     model, belief, rows = checked_observation(inspector, model, belief, y, inputs, options)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from accel import beliefs, checks, glm, kalman, kernel
-from accel.arrays import JAX, Draws
+from accel.arrays import JAX, Draws, as_key
 from accel.forward import predict
 from accel.integrators import linearise
 from accel.predictive import Predictive
@@ -37,7 +37,7 @@ def forecast(
     **options: Unpack[RowOptions],
 ) -> Forecast:
     """The state and y at each of the rows that follow `belief`. `times` counts from there."""
-    inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
+    inspector = checks.JaxInspector.of_belief(belief, inputs)
     model = checked_model(inspector, model)
     settings = checks.mirrored_settings(model, method, 1)
     belief = checked_state(inspector, model, belief)
@@ -84,7 +84,7 @@ def simulate(
     model = checked_model(inspector, model)
     rows = unobserved_rows(inspector, model, steps, inputs, options)
     whole_number("steps", len(rows), 1)
-    return _simulate(model, rows, Draws(seed, None).key, emit, inspector.status)
+    return _simulate(model, rows, as_key(seed), emit, inspector.status)
 
 
 @partial(jax.jit, static_argnames="emit")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from accel import beliefs, checks, compact, glm, kernel, sites
-from accel.arrays import JAX, Draws
+from accel.arrays import JAX, Draws, as_key
 from accel.design import Design
 from accel.linalg import cholesky, dot
 from refimpl.model import quadrature
@@ -71,7 +71,7 @@ class Predictive(PredictorDistribution):
 
     def sample(self, seed: Any, count: int = 1) -> Array:
         """Draws of y, (count, rows), each row on its own. `seed` is an integer or a JAX key."""
-        return self._sample(Draws(seed, None).key, whole_number("count", count, 1))
+        return self._sample(as_key(seed), whole_number("count", count, 1))
 
     @partial(jax.jit, static_argnames="count")
     def _sample(self, key: Array, count: int) -> Array:
@@ -179,7 +179,7 @@ def posterior_predictive(
     family: Family, belief: Belief, inputs: Any, **options: Unpack[RowOptions]
 ) -> Predictive:
     """The distribution of y at each row of `inputs`. Under jit, a fault makes it NaN."""
-    inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
+    inspector = checks.JaxInspector.of_belief(belief, inputs)
     model, rows = prediction_rows(
         inspector, family, belief, inputs, options, not checks.is_tracing()
     )
@@ -211,9 +211,9 @@ def sample_predictive(
     **options: Unpack[RowOptions],
 ) -> tuple[Array, Array]:
     """E[y | w] and a draw of y at every row, for each of `count` draws of the weights w."""
-    inspector = checks.JaxInspector(getattr(belief, "mean", None), inputs)
+    inspector = checks.JaxInspector.of_belief(belief, inputs)
     model, rows = prediction_rows(inspector, family, belief, inputs, options)
-    key, count = Draws(seed, None).key, whole_number("count", count, 1)
+    key, count = as_key(seed), whole_number("count", count, 1)
     return _sample_jointly(model, rows, inspector.status, key, count)
 
 

@@ -20,7 +20,7 @@ from refimpl.model.constants import next_damping
 from refimpl.model.dynamics import RandomWalk
 from refimpl.model.gaussians import Belief, Gaussian
 from refimpl.model.moments import Linearisation, emission_moments
-from refimpl.model.results import Records
+from refimpl.model.results import Records, recorded_sites
 from refimpl.model.rows import Rows, Site
 from refimpl.model.specs import GLM, Model, StateSpaceModel
 
@@ -111,7 +111,7 @@ def chain(model: Model, settings: Settings, start: Belief, rows: Rows, records: 
     """The posterior over paths, from the records of a forward pass over at least one row."""
     first = Chain(_filtered(records))
     if isinstance(model, GLM):
-        first = first._replace(sites=Site(records["site_precisions"], records["site_shifts"]))
+        first = first._replace(sites=recorded_sites(records))
     if settings.iterations == 1:
         return first
     settings = replace(settings, evidence=False)

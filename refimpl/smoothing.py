@@ -13,7 +13,7 @@ from refimpl.model.arrays import NUMPY, Array
 from refimpl.model.constants import next_damping
 from refimpl.model.gaussians import Gaussian
 from refimpl.model.moments import Linearisation, emission_moments
-from refimpl.model.results import Records
+from refimpl.model.results import Records, recorded_sites
 from refimpl.model.rows import Likelihood, Rows, Site
 from refimpl.model.specs import GLM, Model, StateSpaceModel
 
@@ -46,7 +46,7 @@ def chain(model: Model, settings: Settings, rows: Rows, records: Records) -> Cha
     if settings.iterations == 1:
         return first
     if isinstance(model, GLM):
-        current = Site(records["site_precisions"], records["site_shifts"])
+        current = recorded_sites(records)
         return _revise_sites(model, settings, rows, first, current)
     return _relinearise_path(model, settings, rows, first)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from refimpl.model.arrays import Array
 from refimpl.model.gaussians import Belief
-from refimpl.model.results import Records
+from refimpl.model.results import Records, recorded_sites
 from refimpl.model.rows import Rows, Site
 
 FIRST_REVISION = 16
@@ -99,7 +99,7 @@ class Stream:
 
     def remembering(self, belief: Belief, rows: Rows, records: Records) -> Self:
         """The stream after `rows`, which took it to `belief`."""
-        sites = Site(records["site_precisions"], records["site_shifts"])
+        sites = recorded_sites(records)
         memory = Memory.scored(rows, sites, records["predictor_variances"]).best(self.capacity)
         if self.memory is not None:
             memory = self.memory.joined(memory).best(self.capacity)

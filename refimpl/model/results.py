@@ -149,6 +149,11 @@ def row_record(mean: Array, variance: Array, site: Site, log_predictive: Array) 
     }
 
 
+def recorded_sites(records: Records) -> Site:
+    """The sites that a GLM's filter recorded."""
+    return Site(records["site_precisions"], records["site_shifts"])
+
+
 def belief_records(belief: Belief, names: tuple[str, ...]) -> Records:
     """Those of the named records that describe the belief after a row."""
     attributes = {
