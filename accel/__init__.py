@@ -3,17 +3,13 @@
 from accel import pytrees as pytrees
 from accel.adaptive import adaptive_filter
 from accel.banks import filter_bank, smoother_bank
-from accel.filtering import (
-    conditional_moments_filter,
-    conditional_moments_smoother,
-    predict,
-    sample_paths,
-    update,
-)
+from accel.filtering import conditional_moments_filter
 from accel.forecasting import forecast, simulate
 from accel.laplace import laplace_approximation
+from accel.paths import conditional_moments_smoother, sample_paths
 from accel.predictive import Predictive, posterior_predictive, sample_predictive
 from accel.propagation import expectation_propagation
+from accel.steps import predict, update
 from accel.tuning import maximise_evidence
 
 __all__ = [

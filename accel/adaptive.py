@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
 from accel import checks, filtering
+from accel.methods import mirrored_settings
 from accel.predictive import Predictive
 from refimpl.methods import Method
 from refimpl.model.arrays import Array
@@ -62,23 +63,24 @@ def adaptive_filter(
     """
     if checks.is_tracing():
         raise InputError("call adaptive_filter outside jit and vmap; filter_bank works inside them")
-    checked, rows, _ = filtering.prepared(model, y, inputs, options)
-    if not isinstance(getattr(checked, "dynamics", None), Static | RandomWalk):
+    dynamics = getattr(model, "dynamics", None)
+    if not isinstance(dynamics, Static | RandomWalk):
         raise InputError("adaptive_filter needs a GLM with Static() or RandomWalk dynamics")
+    model = replace(model, dynamics=RandomWalk(1.0) if isinstance(dynamics, Static) else dynamics)
+    checked, rows, _ = checks.prepared(model, y, inputs, options, sparse=True)
     rates = Inspector().finite("rates", rates)
     if rates.ndim != 1 or not len(rates) or rates.min() < 0 or not 0 < retention <= 1:
         raise InputError("rates must list variances of 0 or more, and retention lie in (0, 1]")
-    unit = 1.0 if checked.noise is None else checked.noise
+    walks = [RandomWalk(rate * checked.noise) for rate in rates.astype(rows.y.dtype)]
+    settings = mirrored_settings(checked, method, 1)
     members = [
-        filtering.conditional_moments_filter(
-            replace(model, dynamics=RandomWalk(rate * unit)),
-            method,
-            y,
-            inputs,
-            keep="predictions",
-            **options,
+        filtering.filter_eagerly(
+            replace(checked, dynamics=walk),
+            settings,
+            replace(rows, noise=None if rows.noise is None else walk.covariance),
+            "predictions",
         )
-        for rate in rates
+        for walk in walks
     ]
     log_predictives = np.column_stack([run.log_predictives for run in members])
     scores = running_scores(np.zeros(len(rates)), log_predictives, retention)

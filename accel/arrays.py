@@ -18,6 +18,9 @@ class JaxNamespace(Namespace):
     numpy = jnp
     special = jax.scipy.special
 
+    def softplus(self, a: Array) -> Array:
+        return jnp.logaddexp(a, 0.0)
+
     def derivative(self, function: Callable[[Array], Array], a: Array) -> Array:
         return jax.jvp(function, (a,), (jnp.ones_like(a),))[1]
 
@@ -68,6 +71,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """`np.zeros`, on that boundary."""
     space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, space, -space.ctypes.data % 64)
+
+
+def on_device(result: Any) -> Any:
+    """`result`, with JAX arrays in place of NumPy's."""
+    return jax.tree.map(
+        lambda x: jax.device_put(x) if isinstance(x, np.ndarray | np.generic) else x, result
+    )
 
 
 def as_key(seed: Any) -> Array:

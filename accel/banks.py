@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from accel import beliefs, checks, filtering
+from accel import beliefs, checks, filtering, paths
 from accel.arrays import aligned
+from accel.methods import mirrored_settings
 from refimpl.methods import Method
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model
@@ -61,7 +62,7 @@ def smoother_bank(
     **options: Unpack[RowOptions],
 ) -> SmootherResult:
     """One smoother for each member, with the arguments of `filter_bank`."""
-    job = _Job(filtering.smooth_rows, method, iterations, evidence, "all")
+    job = _Job(paths.smooth_rows, method, iterations, evidence, "all")
     return _run(job, model, settings, {"y": y, "inputs": inputs, **options})
 
 
@@ -108,7 +109,7 @@ def _run(job: _Job, model: Any, settings: Any, data: dict[str, Any]) -> Any:
                 if build is None
                 else build(jax.tree.map(operator.itemgetter(member), settings))
             )
-            filtering.prepared(built, own.get("y"), own.get("inputs"), _options(own))
+            checks.prepared(built, own.get("y"), own.get("inputs"), _options(own))
         except InputError as error:
             raise type(error)(f"member {member}: {error}") from None
     result.raise_if_fault()
@@ -160,15 +161,13 @@ def _compiled(
 ) -> Any:
     def member(settings: Any, data: dict[str, Any], length: Array) -> Any:
         model = fixed if build is None else build(settings)
-        model, rows, status = filtering.prepared(
-            model, data["y"], data.get("inputs"), _options(data)
-        )
+        model, rows, status = checks.prepared(model, data["y"], data.get("inputs"), _options(data))
         check_history(job.keep, members * len(rows), model.prior)
         if rooted and isinstance(model, GLM) and isinstance(model.prior, Gaussian):
             model = replace(model, prior=beliefs.square_root(model.prior))
         if length is not None and rows.gaps is not None:
             rows = replace(rows, gaps=jnp.where(jnp.arange(len(rows)) < length, rows.gaps, 0))
-        how = checks.mirrored_settings(model, job.method, job.iterations, job.evidence)
+        how = mirrored_settings(model, job.method, job.iterations, job.evidence)
         return job.run(model, how, rows, status, job.keep)
 
     return jax.vmap(member, in_axes=(0, None if shared else 0, 0))(settings, data, lengths)

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from accel.arrays import JAX
-from refimpl.integrators import EKF, UKF, GaussHermite
-from refimpl.methods import MomentMatching, Settings, checked_settings
 from refimpl.model.arrays import NUMPY, Array, Namespace
-from refimpl.model.errors import InputError, Status
+from refimpl.model.checks import checked_model, checked_rows
+from refimpl.model.errors import Status
 from refimpl.model.inspector import Inspector
+from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import Model
 
 with jax.core.eval_context():
@@ -66,17 +66,13 @@ class JaxInspector(Inspector):
             super().require(good, status, name, value, rule)
 
 
-def mirrored_settings(
-    model: Model, method: Any, iterations: int, evidence: bool = True, replay: int = 0
-) -> Settings:
-    """`checked_settings`, for the methods that have a mirror here."""
-    settings = checked_settings(model, method, iterations, evidence, replay)
-    if type(settings.method) not in (EKF, UKF, GaussHermite, MomentMatching):
-        raise InputError(
-            f"accel has no mirror of {type(method).__name__}; "
-            "run it in refimpl.ConditionalMomentsFilter"
-        )
-    return settings
+def prepared(
+    model: Model, y: Any, inputs: Any, options: RowOptions, sparse: bool = False
+) -> tuple[Any, Rows, Array]:
+    """The model and its rows, validated, and the status of what could not be seen."""
+    inspector = JaxInspector.of(model, inputs)
+    model = checked_model(inspector, model)
+    return model, checked_rows(inspector, model, y, inputs, options, sparse), inspector.status
 
 
 def first_fault(status: Array, good: Array, fault: Status) -> Array:

@@ -11,6 +11,7 @@ from accel import beliefs, checks, glm, kalman, kernel
 from accel.arrays import JAX, Draws, as_key
 from accel.forward import predict
 from accel.integrators import linearise
+from accel.methods import mirrored_settings
 from accel.predictive import Predictive
 from refimpl.integrators import EKF
 from refimpl.methods import Method, Settings
@@ -39,7 +40,7 @@ def forecast(
     """The state and y at each of the rows that follow `belief`. `times` counts from there."""
     inspector = checks.JaxInspector.of_belief(belief, inputs)
     model = checked_model(inspector, model)
-    settings = checks.mirrored_settings(model, method, 1)
+    settings = mirrored_settings(model, method, 1)
     belief = checked_state(inspector, model, belief)
     rows = future_rows(inspector, model, steps, inputs, options)
     refuse_compact(belief, "forecasting")

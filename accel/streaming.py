@@ -8,23 +8,21 @@ in a safer form.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from accel import beliefs, blocks, propagation, sparse
+from accel import beliefs, blocks, sparse
 from accel.arrays import aligned, aligned_zeros
 from accel.forward import forward
 from refimpl.methods import Settings
-from refimpl.model import replay
 from refimpl.model.compact import Compact
 from refimpl.model.constants import cancellation_limit
 from refimpl.model.dynamics import Forgetting, Static
 from refimpl.model.errors import Status
 from refimpl.model.gaussians import Belief, Gaussian
-from refimpl.model.results import Records, record_shapes
+from refimpl.model.results import TOTALS, Records, record_shapes
 from refimpl.model.rows import Rows
 from refimpl.model.specs import GLM, Model
 
@@ -50,20 +48,18 @@ def advance(
     raise Status.BREAKDOWN.error()
 
 
-def advance_with_replay(
-    model: GLM, settings: Settings, stream: replay.Stream, rows: Rows
-) -> tuple[replay.Stream, Records]:
-    """`advance`, for a stream that remembers and revises some of its rows."""
-    recording = replace(settings, names=settings.names + replay.NEEDED)
-    revise = partial(propagation.revise, model.family, stream.capacity)
-    names = (*settings.names, "log_predictives")
-    return stream.advanced(rows, partial(advance, model, recording), revise, names)
+def eagerly(model: Model, settings: Settings, rows: Rows) -> tuple[Belief, Records]:
+    """`advance` from the prior. A small history is quicker to make in one piece."""
+    numbers = len(rows) * len(model.prior.mean) ** 2
+    chunked = "filtered_covariances" not in settings.names or numbers > 4 * _CHUNK_NUMBERS
+    belief, records = advance(model, settings, model.prior, rows, chunked)
+    # In NumPy, the totals need no compiling.
+    return belief, records | {name: np.asarray(records[name]) for name in TOTALS if name in records}
 
 
-def is_worth_chunking(settings: Settings, belief: Belief, rows: Rows) -> bool:
-    """False for a small history, which is quicker to make in one piece than to copy together."""
-    numbers = len(rows) * len(belief.mean) ** 2
-    return "filtered_covariances" not in settings.names or numbers > 4 * _CHUNK_NUMBERS
+def lenient(settings: Settings, rows: Rows) -> Settings:
+    """Under jit there is no second attempt, so only the loss of nearly every digit is a fault."""
+    return replace(settings, cancellation_limit=0.01 / float(np.finfo(rows.y.dtype).eps))
 
 
 def suited_form(model: Model, belief: Belief) -> Belief:

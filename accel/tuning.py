@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from accel import checks, filtering
+from accel.methods import mirrored_settings
 from refimpl.methods import Method
 from refimpl.model.arrays import Array
 from refimpl.model.checks import checked_model
@@ -50,7 +51,7 @@ def maximise_evidence(
     from scipy.optimize import minimize  # slow to import, and needed nowhere else
 
     # Outside jit, so that a fault in the data is raised with its row.
-    model, rows, _ = filtering.prepared(build(**start), y, inputs, options)
+    model, rows, _ = checks.prepared(build(**start), y, inputs, options)
     if not getattr(model, "has_evidence", True):
         raise InputError("this model has no evidence to maximise: give it an emission_log_density")
     inspector, free, rows = Inspector(), frozenset(unconstrained), jax.device_put(rows)
@@ -109,5 +110,5 @@ def _loss(
     inspector = checks.JaxInspector(rows.y)
     model = checked_model(inspector, build(**_parameters(point, free)))
     rows = replace(rows, noise=None if rows.noise is None else model.noise)
-    settings = checks.mirrored_settings(model, method, 1)
+    settings = mirrored_settings(model, method, 1)
     return -filtering.filter_rows(model, settings, rows, inspector.status, "last").marginal_loglik
