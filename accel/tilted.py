@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from accel.arrays import JAX, mills_ratio, tail_edge
+from accel import labels
+from accel.arrays import JAX
 from refimpl.model import quadrature
 from refimpl.model.arrays import Array
 from refimpl.model.binary import Bernoulli
-from refimpl.model.links import LINKS
 from refimpl.model.normal import Normal
 from refimpl.model.rows import Likelihood, Site
 
@@ -24,7 +24,7 @@ def match_moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple
     """The site and log Z, by the best rule for the family."""
     family = likelihood.family
     if type(family) is Bernoulli and not likelihood.weighted:
-        return _probit_mixture(family.link, likelihood.y, mean, variance)
+        return labels.match_moments(family.link, likelihood.y, mean, variance)
     if type(family) is Normal:
         return _quadratic(likelihood, mean, variance, likelihood.y)
     parts, m, v = lax.stop_gradient(((family, likelihood.rows), mean, variance))
@@ -42,34 +42,6 @@ def _is_narrow(likelihood: Likelihood, variance: Array, mode: Array) -> Array:
     sd = jnp.sqrt(jnp.minimum(width, 1))
     skew = width * abs(likelihood.curvature(mode + sd) - likelihood.curvature(mode - sd))
     return (width <= quadrature.NARROW_VARIANCE) & (skew <= quadrature.NARROW_SKEW)
-
-
-def _from_derivatives(alpha: Array, beta: Array, shrink: Array, mean: Array) -> Site:
-    return Site(beta / shrink, (alpha + beta * mean) / shrink)
-
-
-def _probit_mixture(link: str, y: Array, mean: Array, variance: Array) -> tuple[Site, Array]:
-    weights, scales = (table.astype(mean.dtype) for table in quadrature.PROBIT_MIXTURES[link])
-    sign = 2 * y - 1
-    signed = sign * mean
-    reflect = (signed < -variance / 2) & (link == "logit")
-    centre = jnp.where(reflect, -signed - variance, signed)
-
-    slopes = 1 / jnp.sqrt(scales**-2 + variance)
-    z = slopes * centre
-    far = z[-1] < -tail_edge(z)
-    offset = lax.stop_gradient(jnp.where(far, z[-1] ** 2 / 2, 0))
-    bell = jnp.exp(offset - z * z / 2) / math.sqrt(2 * math.pi)
-    below = lax.cond(far, lambda: bell * mills_ratio(-z), lambda: lax.erfc(-z / math.sqrt(2)) / 2)
-    density = weights * slopes * bell
-    total = jnp.sum(weights * below)
-    alpha = jnp.sum(density) / total
-    beta = jnp.maximum(alpha**2 + jnp.sum(density * slopes * z) / total, 0)
-
-    log_z = jnp.log(total) - offset + jnp.where(reflect, signed + variance / 2, 0)
-    alpha = sign * jnp.where(reflect, 1 - alpha, alpha)
-    shrink = jnp.maximum(1 - beta * variance, 1 / (1 + LINKS[link].steepest * variance))
-    return _from_derivatives(alpha, beta, shrink, mean), log_z
 
 
 def _quadratic(
@@ -101,7 +73,7 @@ def _hermite(
     slope = likelihood.score(a) - score + curvature * step
     alpha = jnp.sum(terms * slope) / total
     beta = jnp.sum(terms * (likelihood.curvature(a) - curvature - (slope - alpha) ** 2)) / total
-    extra = _from_derivatives(alpha, beta, 1 - beta * width, centre)
+    extra = Site.from_derivatives(alpha, beta, 1 - beta * width, centre)
     site = Site(jnp.maximum(curvature + extra.precision, 0), site.shift + extra.shift)
     return site, log_z + largest + jnp.log(total)
 

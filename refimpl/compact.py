@@ -7,12 +7,15 @@ import numpy as np
 from refimpl.beliefs import Projection
 from refimpl.linalg import cholesky
 from refimpl.model.arrays import Array
-from refimpl.model.compact import Compact, LowRankGaussian
+from refimpl.model.compact import Compact, DiagonalGaussian, LowRankGaussian
 from refimpl.model.rows import Site
 
 
 def project(belief: Compact, design: Array, offset: Array = 0.0) -> Projection:
     """The belief's view of one row's predictor, whose design is (d,) or (k, d)."""
+    if not isinstance(belief, LowRankGaussian):
+        cross = design * belief.diagonal
+        return Projection(design, design.dot(belief.mean) + offset, cross.dot(design.T), cross)
     sds = np.sqrt(belief.diagonal)
     rest, inner = _split(belief, design * sds)
     return Projection(
@@ -20,21 +23,23 @@ def project(belief: Compact, design: Array, offset: Array = 0.0) -> Projection:
     )
 
 
-def _split(belief: Compact, scaled: Array) -> tuple[Array, Array]:
+def _split(belief: LowRankGaussian, scaled: Array) -> tuple[Array, Array]:
     """h = f (I + Z Z')^-1 and c = h Z, so that the variance f h' = h h' + c c' is not negative."""
-    if not isinstance(belief, LowRankGaussian):
-        return scaled, scaled[..., :0]
     z = belief.factor
     inner = np.linalg.solve(np.eye(belief.rank) + z.T @ z, (scaled @ z).T).T
     return scaled - inner @ z.T, inner
 
 
 def coefficients(site: Site, mean: Array, variance: Array) -> tuple[Array, Array]:
-    """alpha (k,) and beta (k, k) of the exact update m <- m + U' alpha, P <- P - U' beta U."""
-    precision = np.atleast_2d(site.precision)
-    spread = np.eye(len(precision)) + precision @ np.atleast_2d(variance)
-    slope = site.shift - precision @ np.atleast_1d(mean)
-    return np.linalg.solve(spread, slope), np.linalg.solve(spread, precision)
+    """alpha and beta, shaped like the site, in m <- m + U' alpha and P <- P - U' beta U."""
+    if not np.ndim(mean):
+        spread = 1 + site.precision * variance
+        return (site.shift - site.precision * mean) / spread, site.precision / spread
+    spread, slope = (
+        np.eye(len(mean)) + site.precision @ variance,
+        site.shift - site.precision @ mean,
+    )
+    return np.linalg.solve(spread, slope), np.linalg.solve(spread, site.precision)
 
 
 def absorb(belief: Compact, projection: Projection, site: Site) -> Compact:
@@ -43,13 +48,15 @@ def absorb(belief: Compact, projection: Projection, site: Site) -> Compact:
     A diagonal belief keeps the exact variances. A low-rank one gains the site's directions, keeps
     the strongest `rank`, and moves the others' share of the precision into its diagonal.
     """
-    design, cross = np.atleast_2d(projection.design, projection.cross)
+    design, cross = projection.design, projection.cross
     alpha, beta = coefficients(site, projection.mean, projection.variance)
-    mean = belief.mean + alpha @ cross
+    mean = belief.mean + np.dot(alpha, cross)
     if not isinstance(belief, LowRankGaussian):
-        diagonal = belief.diagonal - np.sum(cross * (beta @ cross), axis=0)
-        return replace(belief, mean=mean, diagonal=np.maximum(diagonal, 2**-52 * belief.diagonal))
-    gained = (design * np.sqrt(belief.diagonal)).T @ cholesky(np.atleast_2d(site.precision))
+        explained = cross * np.dot(beta, cross)
+        diagonal = belief.diagonal - (explained.sum(axis=0) if design.ndim == 2 else explained)
+        return DiagonalGaussian(mean, np.maximum(diagonal, 2**-52 * belief.diagonal))
+    scaled = np.atleast_2d(design) * np.sqrt(belief.diagonal)
+    gained = scaled.T @ cholesky(np.atleast_2d(site.precision))
     widened = np.hstack([belief.factor, gained])
     rotated = widened @ np.linalg.eigh(widened.T @ widened)[1]  # weakest directions first
     growth = 1 + np.sum(rotated[:, : -belief.rank] ** 2, axis=1)
@@ -75,4 +82,5 @@ def sample(belief: Compact, random: np.random.Generator, count: int) -> Array:
     noise = random.standard_normal((count, len(belief.mean)))
     if isinstance(belief, LowRankGaussian):
         noise += random.standard_normal((count, belief.rank)) @ belief.factor.T
-    return belief.mean + _split(belief, noise)[0] * np.sqrt(belief.diagonal)
+        noise = _split(belief, noise)[0]
+    return belief.mean + noise * np.sqrt(belief.diagonal)

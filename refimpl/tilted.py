@@ -5,38 +5,27 @@ the site that gives N(mean, variance) the tilted distribution's mean and varianc
 hold many rows; quadrature nodes run along a new leading axis.
 """
 
-from math import erfc, exp, log, pi, sqrt
-
 import numpy as np
-from scipy.special import erfcx, logsumexp, softmax
 
+from refimpl import labels
 from refimpl.model import quadrature
 from refimpl.model.arrays import Array
 from refimpl.model.binary import Bernoulli
-from refimpl.model.links import LINKS
 from refimpl.model.normal import Normal
 from refimpl.model.rows import Likelihood, Site
-
-_LOGIT_TERMS = [
-    (float(weight), float(scale) ** -2)
-    for weight, scale in zip(*quadrature.PROBIT_MIXTURES["logit"], strict=True)
-]
-_MINUS_ROOT_HALF, _ROOT_TWO_OVER_PI = -sqrt(0.5), sqrt(2 / pi)
 
 
 def match_moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple[Site, Array]:
     """The site and log Z, by the best rule for the family."""
     family = likelihood.family
     if type(family) is Bernoulli and not likelihood.weighted:
-        if family.link == "logit" and isinstance(mean, float) and not likelihood.y.ndim:
-            return match_one_label(float(likelihood.y), mean, variance)
-        return _probit_mixture(family.link, likelihood.y, mean, variance)
+        return labels.match_moments(family.link, likelihood.y, mean, variance)
     if type(family) is Normal:
         return _quadratic(likelihood, mean, variance, likelihood.y)
     mode = _mode(likelihood, mean, variance)
     narrow = _is_narrow(likelihood, variance, mode)
-    if np.all(narrow) or not np.any(narrow):
-        return (_hermite if np.all(narrow) else _panels)(likelihood, mean, variance, mode)
+    if narrow.all() or not narrow.any():
+        return (_hermite if narrow.all() else _panels)(likelihood, mean, variance, mode)
     precision, shift, log_z = np.empty((3, len(mode)))
     for rule, rows in ((_hermite, narrow), (_panels, ~narrow)):
         result = rule(likelihood.take(rows), mean[rows], variance[rows], mode[rows])
@@ -50,71 +39,6 @@ def _is_narrow(likelihood: Likelihood, variance: Array, mode: Array) -> Array:
     sd = np.sqrt(np.minimum(width, 1))
     skew = width * abs(likelihood.curvature(mode + sd) - likelihood.curvature(mode - sd))
     return (width <= quadrature.NARROW_VARIANCE) & (skew <= quadrature.NARROW_SKEW)
-
-
-def _from_derivatives(alpha: Array, beta: Array, shrink: Array, mean: Array) -> Site:
-    """The site, from alpha = dlogZ/dmean, beta = -d2logZ/dmean2 and shrink = 1 - beta variance."""
-    return Site(beta / shrink, (alpha + beta * mean) / shrink)
-
-
-def _probit_mixture(link: str, y: Array, mean: Array, variance: Array) -> tuple[Site, Array]:
-    """With F(a) = sum_k w_k Phi(s_k a), Z = sum_k w_k Phi(s_k mean / sqrt(1 + s_k^2 variance))."""
-    weights, scales = quadrature.PROBIT_MIXTURES[link]
-    sign = 2 * y - 1
-    signed = sign * mean
-    # The mixture has no relative accuracy in the logistic's left tail. The identity
-    # Z(mean) = exp(mean + variance / 2) Z(-mean - variance) moves the integral out of it.
-    reflect = (link == "logit") & (signed < -variance / 2)
-    centre = np.where(reflect, -signed - variance, signed)
-
-    slopes = np.add.outer(scales**-2.0, variance) ** -0.5
-    z = slopes * centre
-    # Dividing every term by exp(-offset) keeps the largest from underflowing.
-    offset = np.minimum(z[-1], 0) ** 2 / 2
-    bell = np.exp(offset - z**2 / 2)
-    tail = bell * erfcx(abs(z) / np.sqrt(2)) / 2
-    density = slopes * bell / np.sqrt(2 * np.pi)
-    total = weights @ np.where(centre < 0, tail, 1 - tail)
-    alpha = weights @ density / total
-    beta = np.maximum(alpha**2 + weights @ (density * slopes * z) / total, 0)
-
-    log_z = np.log(total) - offset + np.where(reflect, signed + variance / 2, 0)
-    alpha = sign * np.where(reflect, 1 - alpha, alpha)
-    shrink = np.maximum(1 - beta * variance, 1 / (1 + LINKS[link].steepest * variance))
-    return _from_derivatives(alpha, beta, shrink, mean), log_z
-
-
-def match_one_label(y: float, mean: float, variance: float) -> tuple[Site, float]:
-    """`_probit_mixture` for one logistic row, in plain floats: a tenth of the time of arrays."""
-    sign, mean, variance = 2 * y - 1, float(mean), float(variance)
-    signed = sign * mean
-    reflect = signed < -variance / 2
-    centre = -signed - variance if reflect else signed
-    if not centre > -20 * sqrt(1 + variance):  # the terms would underflow
-        return _probit_mixture("logit", y, np.float64(mean), np.float64(variance))
-    total = first = second = 0.0
-    for weight, inverse_square in _LOGIT_TERMS:
-        slope = 1.0 / sqrt(inverse_square + variance)
-        z = slope * centre
-        density = weight * slope * exp(-0.5 * z * z)
-        total += weight * erfc(_MINUS_ROOT_HALF * z)
-        first += density
-        second += density * slope * z
-    alpha = _ROOT_TWO_OVER_PI * first / total
-    beta = max(alpha**2 + _ROOT_TWO_OVER_PI * second / total, 0.0)
-    log_z = log(total / 2) + (signed + variance / 2 if reflect else 0.0)
-    shrink = max(1 - beta * variance, 1 / (1 + variance / 4))
-    return _from_derivatives(sign * (1 - alpha if reflect else alpha), beta, shrink, mean), log_z
-
-
-def probability_of_one(mean: float, variance: float) -> float:
-    """Z alone, for `match_one_label` with y = 1."""
-    mean, variance, total = float(mean), float(variance), 0.0
-    reflect = mean < -variance / 2
-    scaled = _MINUS_ROOT_HALF * (-mean - variance if reflect else mean)
-    for weight, inverse_square in _LOGIT_TERMS:
-        total += weight * erfc(scaled / sqrt(inverse_square + variance))
-    return total / 2 * exp(mean + variance / 2) if reflect else min(total / 2, 1.0)
 
 
 def _quadratic(
@@ -141,15 +65,17 @@ def _hermite(
     step = a - mode
 
     expansion = likelihood.log_density(mode) + score * step - curvature * step**2 / 2
-    log_terms = ((likelihood.log_density(a) - expansion).T + np.log(weights)).T
-    shares = softmax(log_terms, axis=0)
+    remainder = likelihood.log_density(a) - expansion
+    largest = remainder.max(axis=0)
+    terms = (np.exp(remainder - largest).T * weights).T
+    total = terms.sum(axis=0)
     # Moments come from derivatives of the remainder, which stay accurate as the width vanishes.
     slope = likelihood.score(a) - score + curvature * step
-    alpha = np.sum(shares * slope, axis=0)
-    beta = np.sum(shares * (likelihood.curvature(a) - curvature - (slope - alpha) ** 2), axis=0)
-    extra = _from_derivatives(alpha, beta, 1 - beta * width, centre)
+    alpha = (terms * slope).sum(axis=0) / total
+    beta = (terms * (likelihood.curvature(a) - curvature - (slope - alpha) ** 2)).sum(0) / total
+    extra = Site.from_derivatives(alpha, beta, 1 - beta * width, centre)
     site = Site(np.maximum(curvature + extra.precision, 0), site.shift + extra.shift)
-    return site, log_z + logsumexp(log_terms, axis=0)
+    return site, log_z + largest + np.log(total)
 
 
 def _panels(
@@ -204,7 +130,7 @@ def _mode(likelihood: Likelihood, mean: Array, variance: Array) -> Array:
         rounding = np.minimum(2**-50 * abs(a), np.where(spread > 2, 0.01, np.inf))
         tolerance = 1e-3 * np.minimum(np.sqrt(variance / spread), 1) + rounding
         searching = abs(step) > tolerance
-        if not np.any(searching):
+        if not searching.any():
             break
         low, high = np.where(step > 0, a, low), np.where(step < 0, a, high)
         newton = (low <= a + step) & (a + step <= high) & (abs(step) < previous / 2)

@@ -7,31 +7,29 @@ from typing import Self
 import numpy as np
 
 from cmgf.engine import backends, stream
+from cmgf.engine.dense_shortcut import DenseShortcut
 from cmgf.engine.drifting import DriftingLearner
 from cmgf.engine.learner import Learner
 from cmgf.engine.mixture import Mixture
-from cmgf.engine.options import Options
-from cmgf.engine.shortcut import Shortcut
-from cmgf.engine.static import StaticLearner
+from cmgf.engine.shortcut import PLAIN
 from cmgf.features.vocabulary import Vocabulary
 from refimpl.model.arrays import Array
-from refimpl.model.rates import RATES
 from refimpl.model.rows import Rows
 
 
-class CodedShortcut(Shortcut):
+class CodedShortcut(DenseShortcut):
     """A shortcut for events that are read once for all the arms."""
 
     def read(self, x: object) -> Array:
-        return super()._cells(x)
+        return super().cells(x)
 
-    def _cells(self, x: Array) -> Array:
+    def cells(self, x: Array) -> Array:
         return x
 
     def score(self, cells: Array) -> tuple[float, float] | None:
         """The predictor's mean and variance, if the event is an ordinary one."""
-        step = self._projected(cells)
-        return step and step[1][1:3]
+        step = self.projected(cells, PLAIN)
+        return step and step.projection[1:3]
 
 
 class Arm:
@@ -44,11 +42,6 @@ class Arm:
         self._learner, self.vocabulary = learner, learner.vocabulary
         self.count, self.lacks_unit = learner.count, learner.lacks_unit
         self._shortcut: CodedShortcut | None = None
-
-    @classmethod
-    def starting(cls, options: Options, vocabulary: Vocabulary) -> Self:
-        kind = StaticLearner if options.drift == 0 else DriftingLearner
-        return cls(kind.starting(options, vocabulary, len(RATES) if options.drift == "auto" else 1))
 
     @property
     def shortcut(self) -> CodedShortcut:
@@ -95,7 +88,7 @@ class Arm:
         """Learn the event if it is an ordinary one, and say whether it was."""
         if not self.count or self.lacks_unit or self._learner.options.drift != 0:
             return False
-        if not (shortcut := self.shortcut).learn(cells, y):
+        if not (shortcut := self.shortcut).learn(cells, y, {}):
             return False
         self.count += 1
         if not shortcut.room:

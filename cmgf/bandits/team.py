@@ -9,13 +9,14 @@ import numpy as np
 from cmgf.bandits.arm import Arm
 from cmgf.engine import batches
 from cmgf.engine.options import Options
+from cmgf.engine.starting import new_learner
 from cmgf.estimators.labels import Labels
 from cmgf.estimators.loading import rebuilt
 from cmgf.features.frames import Table
-from cmgf.features.vocabulary import INTERCEPT, Vocabulary
 from refimpl import InputError, Status
 from refimpl.model.arrays import Array
 from refimpl.model.inspector import Inspector
+from refimpl.model.memory import check_fits
 from refimpl.model.rows import Rows
 
 _SAVED = ("options", "clock", "elapsed", "pooled")
@@ -40,9 +41,10 @@ class Team:
         """The team that has seen these contexts, their rows, and the time elapsed at each."""
         if table.is_sparse:
             raise InputError("a bandit's models are dense, so X cannot be sparse: use X.toarray()")
-        terms = (INTERCEPT,) if self.options.fit_intercept else ()
-        start = Vocabulary(table.cells.shape[1], table.names, terms)
-        vocabulary = self.arms[0].vocabulary if self.arms else start
+        arms = self.arms or (
+            (Arm(new_learner(self.options, table.cells.shape[1], table.names)),) * self.size
+        )
+        vocabulary = arms[0].vocabulary
         table = vocabulary.aligned(table, "Bandit")
         vocabulary = vocabulary.grown(table, 1)
         rows = batches.checked_batch(self.options, vocabulary.coded(table), None, {})
@@ -50,7 +52,9 @@ class Team:
             return self, rows, np.zeros(0)
         if not vocabulary.terms:
             raise InputError("the context has no cells, and fit_intercept is False")
-        arms = self.arms or (Arm.starting(self.options, vocabulary),) * self.size
+        what = f"a bandit of {self.size:,} arms with {vocabulary.size:,} weights each"
+        needed = 8 * vocabulary.size**2 * (8 + 3 * self.size * len(arms[0].learner.beliefs))
+        check_fits(what, needed, "Use fewer arms, columns or levels")
         team = replace(self, arms=tuple(arm.shown(vocabulary, rows.inputs) for arm in arms))
         if self.options.drift == 0:
             return team, rows, np.zeros(len(rows))

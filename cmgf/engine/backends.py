@@ -8,17 +8,18 @@ import numpy as np
 from cmgf.engine import weights
 from cmgf.engine.batches import widened
 from refimpl import GLM, Bernoulli, Family, MomentMatching, Normal, Predictive, RandomWalk, Static
+from refimpl import blocks as in_blocks
 from refimpl.forward import forward
 from refimpl.methods import Settings
 from refimpl.model.arrays import Array
-from refimpl.model.gaussians import Belief
+from refimpl.model.gaussians import Belief, Dense
 from refimpl.model.replay import NEEDED
 from refimpl.model.results import Records
 from refimpl.model.rows import Rows
 
 SETTINGS = Settings(MomentMatching(), names=("predictor_means", *NEEDED))
 # Rough costs in microseconds, which only have to be right within a factor of a few.
-_COMPILATION, _COMPILED_CALL = 1e6, 500
+_COMPILATION, _COMPILED_CALL = 2e6, 500
 _CHUNK_NUMBERS = 2**19
 _PREDICTED_TOGETHER = 4096
 LEAST_SPARSE_TERMS = 2**17  # narrower sparse rows are padded to this, and share one compilation
@@ -29,15 +30,26 @@ def chunk_rows(terms: int, blocks: int) -> int:
     return 2 ** int(np.log2(max(1024, _CHUNK_NUMBERS / max(terms + blocks**2, 32))))
 
 
-def row_cost(family: Family, size: int, weighted: bool) -> float:
-    """The microseconds that `refimpl` takes to absorb a row."""
-    closed_form = isinstance(family, Normal) or (isinstance(family, Bernoulli) and not weighted)
-    site = 30 if closed_form else 100 * max(family.predictor_shape or (4,))
-    return site + size**2 / 500
+def dense_saving(family: Family, size: int, weighted: bool) -> float:
+    """The microseconds that `accel` saves on a row. It has no blocks for a softmax."""
+    if family.predictor_shape:
+        return 35 * family.predictor_shape[0] - size**2 / 2000
+    site = 2 if isinstance(family, Normal) else 6 if _has_own_rule(family, weighted) else 15
+    return site + size**2 / 15_000
+
+
+def compact_saving(family: Family, size: int, weighted: bool, rank: int) -> float:
+    """The same for a compact belief, whose rows `refimpl` takes one by one."""
+    site = 0 if _has_own_rule(family, weighted) else 80 * max(family.predictor_shape or (2,))
+    return 35 + site + rank * (10 + size / 100)
+
+
+def _has_own_rule(family: Family, weighted: bool) -> bool:
+    return isinstance(family, Normal) or (isinstance(family, Bernoulli) and not weighted)
 
 
 def worth_compiling(total: float, now: float) -> bool:
-    """Whether to compile work that costs `refimpl` `total` microseconds, `now` in this call."""
+    """Whether to compile work on which that saves `total` microseconds, `now` in this call."""
     return total > _COMPILATION and now > _COMPILED_CALL
 
 
@@ -49,7 +61,8 @@ def advance(
     Terms that are still `growing` in number are padded, so that few of them cost a compilation.
     """
     if not compiled:
-        return forward(_model(family, belief, drift), SETTINGS, belief, rows)
+        run = in_blocks.forward if isinstance(belief, Dense) else forward
+        return run(_model(family, belief, drift), SETTINGS, belief, rows)
     import jax
 
     from accel import streaming
@@ -75,9 +88,9 @@ def _model(family: Family, belief: Belief, drift: Array) -> GLM:
 
 
 def expected(predictive: Predictive, compiled: bool) -> Array:
-    """`predictive.mean()`."""
+    """`predictive.mean()`. Only a softmax costs enough to be worth compiling."""
     count, size = len(predictive.predictor_means), _PREDICTED_TOGETHER
-    if not compiled or count < size / 4 or predictive.family.takes_exposure:
+    if not compiled or count < size / 4 or not predictive.family.predictor_shape:
         return predictive.mean()
     import jax
 

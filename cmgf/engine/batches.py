@@ -55,7 +55,7 @@ def timed(rows: Rows, times: Any, clock: float | None, first: bool) -> tuple[Row
         raise InputError(f"the rows so far had {had}: give times for every batch or for none")
     if times is None:
         return replace(rows, gaps=1.0 * (np.arange(len(rows)) >= first)), None
-    times = _checked_times(times, len(rows))
+    times = checked_times(times, len(rows))
     gaps = np.diff(times, prepend=times[0] if clock is None else clock)
     rule = "time cannot go backwards, within a batch or from one to the next; sort the rows by time"
     Inspector().require(gaps >= 0, Status.BAD_ROW_OPTIONS, "times", times, rule)
@@ -70,10 +70,11 @@ def ahead(rows: Rows, times: Any, clock: float | None, first: bool) -> Rows:
         return replace(rows, gaps=np.ones(len(rows)))
     if clock is None:
         raise InputError("the model learnt from rows with no times, so it cannot place these")
-    return replace(rows, gaps=np.maximum(_checked_times(times, len(rows)) - clock, 0))
+    return replace(rows, gaps=np.maximum(checked_times(times, len(rows)) - clock, 0))
 
 
-def _checked_times(times: Any, count: int) -> Array:
+def checked_times(times: Any, count: int) -> Array:
+    """`count` times as numbers. Dates count in days."""
     times = np.atleast_1d(times)
     if times.dtype == object and len(times) and hasattr(times[0], "timestamp"):
         times = np.array([each.timestamp() / 86_400 for each in times])

@@ -147,10 +147,9 @@ class CompactLearner(DriftingLearner):
         return ends, rows.inputs, {k: np.array([each[k] for each in records]) for k in records[0]}
 
     def compiles(self, rows: Rows, total: int) -> bool:
-        options = self.options
-        cost = backends.row_cost(options.likelihood(), 0, rows.weights is not None) + 30
-        cost += options.rank * (10 + self.size / 100)
-        return backends.worth_compiling(cost * total * len(self.beliefs), cost * len(rows) / 8)
+        family, weighted = self.options.likelihood(), rows.weights is not None
+        saving = backends.compact_saving(family, self.size, weighted, self.options.rank)
+        return backends.worth_compiling(saving * total * len(self.beliefs), saving * len(rows) / 8)
 
     def see(self, rows: Rows) -> None:
         self.target, self.count = self.target.seeing(self.options, rows), self.count + len(rows)

@@ -48,13 +48,6 @@ class Learner(ABC):
     count: int = 0
     log_evidence: float = 0.0
 
-    @classmethod
-    def starting(cls, options: Options, vocabulary: Vocabulary, members: int) -> Any:
-        """A learner that has seen nothing. Its weights come with the first call of `grow`."""
-        empty = (Gaussian(np.zeros(0), np.zeros((0, 0))),) * members
-        prior, none = Prior.starting(options), replace(vocabulary, terms=())
-        return cls(options, none, prior, empty, np.ones(members), np.zeros(members))
-
     @abstractmethod
     def next_tuning(self) -> int:
         """The row count at which `tune` is next due."""
@@ -136,8 +129,10 @@ class Learner(ABC):
 
     def compiles(self, rows: Rows, total: int) -> bool:
         """Whether accel is to take these rows, in a stream that will reach `total`."""
-        cost = backends.row_cost(self.options.likelihood(), self.size, rows.weights is not None)
-        return backends.worth_compiling(cost * total * len(self.beliefs), cost * len(rows))
+        family, weighted = self.options.likelihood(), rows.weights is not None
+        saving = backends.dense_saving(family, self.size, weighted)
+        saving *= 1 if self.options.drift == 0 else 2  # a block that drifts takes more turns
+        return backends.worth_compiling(saving * total * len(self.beliefs), saving * len(rows))
 
     def absorbed(
         self, rows: Rows, inputs: Array, records: Records, foreseen: Records

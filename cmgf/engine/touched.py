@@ -12,8 +12,10 @@ from scipy import sparse
 
 from cmgf.engine import backends
 from cmgf.engine.batches import dense_parts
+from cmgf.engine.weights import positions
 from refimpl import DiagonalGaussian, Family, posterior_predictive
 from refimpl.model.arrays import Array
+from refimpl.model.replay import concatenated
 from refimpl.model.results import Records
 from refimpl.model.rows import Rows
 
@@ -25,17 +27,16 @@ def advance(
     rows = rows if rate else replace(rows, gaps=None)
     if not isinstance(belief, DiagonalGaussian):
         drift, pieces = np.full(rows.inputs.shape[1], rate) if rate else None, []
-        for part in dense_parts(rows):
-            belief, records = backends.advance(family, belief, part, drift, compiled, True)
+        for some in dense_parts(rows):
+            belief, records = backends.advance(family, belief, some, drift, compiled, True)
             pieces.append(records)
-        return belief, 0.0, {k: np.concatenate([each[k] for each in pieces]) for k in records}
+        return belief, 0.0, concatenated(pieces)
     places, inputs = _narrowed(rows.inputs, compiled)
-    start, drift = _part(family, belief, places, owed), np.full(inputs.shape[1], rate)
+    start, drift = part(family, belief, places, owed), np.full(inputs.shape[1], rate)
     rows = replace(rows, inputs=inputs)
     end, records = backends.advance(family, start, rows, drift if rate else None, compiled, True)
     owed += rate * rows.gaps.sum() if rate else 0.0
-    for whole, new in ((belief.mean, end.mean), (belief.diagonal, end.diagonal - owed)):
-        _by_block(family, whole)[:, places] = _by_block(family, new)
+    store(family, belief, places, end, owed)
     return belief, owed, records
 
 
@@ -45,21 +46,31 @@ def predictors(family: Family, belief: Any, rows: Rows, owed: float) -> tuple[Ar
         return np.zeros((0, *family.predictor_shape)), np.zeros((0, *family.predictor_shape * 2))
     if isinstance(belief, DiagonalGaussian):
         places, inputs = _narrowed(rows.inputs, False)
-        found = [posterior_predictive(family, _part(family, belief, places, owed), inputs)]
+        found = [posterior_predictive(family, part(family, belief, places, owed), inputs)]
     else:
-        found = [posterior_predictive(family, belief, part.inputs) for part in dense_parts(rows)]
+        found = [posterior_predictive(family, belief, some.inputs) for some in dense_parts(rows)]
     pairs = [(each.predictor_means, each.predictor_variances) for each in found]
     means, variances = map(np.concatenate, zip(*pairs, strict=True))
     return means, variances
 
 
-def _by_block(family: Family, array: Array) -> Array:
-    return array.reshape(max(family.predictor_shape or (1,)), -1)
+def _in_every_block(family: Family, belief: Any, places: Any) -> Any:
+    if isinstance(places, slice) or not family.predictor_shape:
+        return places
+    (blocks,) = family.predictor_shape
+    return positions(blocks, places, len(belief.mean) // blocks)
 
 
-def _part(family: Family, belief: DiagonalGaussian, places: Any, owed: float) -> DiagonalGaussian:
-    mean, diagonal = (_by_block(family, x)[:, places].ravel() for x in vars(belief).values())
-    return DiagonalGaussian(mean, abs(diagonal + owed))
+def part(family: Family, belief: DiagonalGaussian, places: Any, owed: float) -> DiagonalGaussian:
+    """The belief about some terms, with the variance that they are owed."""
+    at = _in_every_block(family, belief, places)
+    return DiagonalGaussian(belief.mean[at], abs(belief.diagonal[at] + owed))
+
+
+def store(family: Family, belief: DiagonalGaussian, places: Any, new: Any, owed: float) -> None:
+    """Write a `part` back."""
+    at = _in_every_block(family, belief, places)
+    belief.mean[at], belief.diagonal[at] = new.mean, new.diagonal - owed
 
 
 def _narrowed(inputs: sparse.csr_array, compiled: bool) -> tuple[Any, sparse.csr_array]:

@@ -5,9 +5,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import issparse
 
+from cmgf.engine.dense_shortcut import DenseShortcut
 from cmgf.engine.learner import Learner
 from cmgf.engine.options import Options
-from cmgf.engine.shortcut import BankShortcut, Shortcut, opened
+from cmgf.engine.shortcut import BankShortcut, Shortcut
+from cmgf.engine.sparse_shortcut import SparseShortcut
 from cmgf.estimators.base import OnlineEstimator
 from cmgf.estimators.labels import Labels
 from cmgf.features.frames import Table, read_event
@@ -22,9 +24,9 @@ class EventEstimator(OnlineEstimator):
     def learn_one(self, x: Any, y: Any, classes: Any = None, **options: Any) -> None:
         """Learn one dict or 1-D array. This is `partial_fit` on a batch of one row."""
         shortcut = self._shortcut or self._opened()
-        if shortcut and not options and (classes is None or self._same_classes(classes)):
+        if shortcut and (classes is None or self._same_classes(classes)):
             code = self._code(y)
-            if code is not None and shortcut.learn(x, code):
+            if code is not None and shortcut.learn(x, code, options):
                 if not shortcut.room:
                     self._close()
                 return
@@ -32,7 +34,7 @@ class EventEstimator(OnlineEstimator):
 
     def _expected_one(self, x: Any, options: dict[str, Any]) -> Any:
         shortcut = self._shortcut or self._opened()
-        mean = shortcut.expected(x) if shortcut and not options else None
+        mean = shortcut.expected(x, options) if shortcut else None
         if mean is None:
             mean = self._predicted(self._event(x, False), options, lambda each: each.mean(False))[0]
         return mean if type(mean) is float else mean.tolist()
@@ -71,7 +73,7 @@ class EventEstimator(OnlineEstimator):
         if self.__sklearn_is_fitted__():
             options = self._state.options
             if options == Options.checked(self._family(), options.blocks, vars(self)):
-                self._shortcut = opened(self._state)
+                self._shortcut = _shortcut_for(self._state)
         return self._shortcut
 
     def set_params(self, **parameters: Any) -> Self:
@@ -99,3 +101,16 @@ class EventEstimator(OnlineEstimator):
     def __getstate__(self) -> dict[str, Any]:
         self._close()
         return {name: x for name, x in super().__getstate__().items() if name != "_shortcut"}
+
+
+def _shortcut_for(learner: Any) -> Shortcut | BankShortcut | None:
+    """None if the learner's next event cannot be an ordinary one."""
+    members = len(learner.beliefs)
+    if learner.lacks_unit or not (learner.count and learner.vocabulary.width):
+        return None
+    if learner.covariance != "dense":
+        return (
+            SparseShortcut(learner) if learner.covariance == "diagonal" and members == 1 else None
+        )
+    shortcuts: list[Shortcut] = [DenseShortcut(learner, member) for member in range(members)]
+    return shortcuts[0] if members == 1 else BankShortcut(shortcuts)

@@ -11,18 +11,16 @@ from sklearn.utils import column_or_1d
 
 from cmgf.engine import batches
 from cmgf.engine.compact import CompactLearner
-from cmgf.engine.drifting import DriftingLearner
 from cmgf.engine.options import Options
-from cmgf.engine.static import StaticLearner
+from cmgf.engine.starting import new_learner
 from cmgf.estimators.labels import Labels, distinct
 from cmgf.features.frames import Table, read_table
-from cmgf.features.vocabulary import INTERCEPT, Vocabulary
+from cmgf.features.vocabulary import Vocabulary
 from cmgf.limits import MAX_SPARSE_WEIGHTS
 from refimpl import InputError, LimitError
 from refimpl.model.arrays import Array
 from refimpl.model.inspector import Inspector
 from refimpl.model.memory import check_fits
-from refimpl.model.rates import RATES
 from refimpl.model.rows import Rows
 
 
@@ -127,10 +125,4 @@ class Intake:
                     "or call fit to start afresh"
                 )
             return
-        terms = (INTERCEPT,) if options.fit_intercept else ()
-        vocabulary = Vocabulary(table.cells.shape[1], table.names, terms)
-        kind = StaticLearner if options.drift == 0 else DriftingLearner
-        self.learner = kind.starting(
-            options, vocabulary, len(RATES) if options.drift == "auto" else 1
-        )
-        self.learner.grow(vocabulary, np.zeros((0, vocabulary.width)))
+        self.learner = new_learner(options, table.cells.shape[1], table.names)

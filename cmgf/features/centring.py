@@ -62,3 +62,13 @@ class Centring:
         )
         scaled = data, inputs.indices, inputs.indptr
         return sparse.csr_array(scaled, inputs.shape) + sparse.csr_array(shifts, inputs.shape)
+
+    def applied_to_one(self, places: Array, entries: Array) -> tuple[Array, Array]:
+        """`applied`, for one row's places, which are in order, and its entries."""
+        if not len(self.columns):
+            return places, entries
+        at = np.minimum(places.searchsorted(self.places), len(places) - 1)
+        present, entries = places[at] == self.places, entries.copy()
+        centred = (present * entries[at] - self.centre) / self.spread
+        entries[at[present]] = centred[present]
+        return np.append(places, self.places[~present]), np.append(entries, centred[~present])

@@ -28,7 +28,7 @@ class Magnitudes:
     def known(cls, count: int, scale: Array) -> Self:
         """Columns whose scale has come from `count` rows, or is 0 if they had no non-zero."""
         magnitudes = cls(1.0 * count * (scale > 0), scale)
-        magnitudes._rank(np.flatnonzero(scale))
+        magnitudes.rank(np.flatnonzero(scale))
         return magnitudes
 
     def extended(self, size: int) -> Self:
@@ -41,7 +41,7 @@ class Magnitudes:
 
     def scaled(self, inputs: sparse.csr_array) -> Array:
         """The entries of rows to predict, each as it would be if its row were learnt next."""
-        return inputs.data / self._following(inputs.indices, abs(inputs.data))
+        return inputs.data / self.following(inputs.indices, abs(inputs.data))
 
     def learn(self, inputs: sparse.csr_array) -> Array:
         """Take in the rows in order, and return their scaled entries."""
@@ -55,10 +55,16 @@ class Magnitudes:
             scales[young] = self._follow(places[young], sizes[young])
             entries = inputs.data / scales
         self.counts[columns] += tally
-        self._rank(columns)
+        self.rank(columns)
         return entries
 
-    def _following(self, places: Array, sizes: Array, later: int = 0) -> Array:
+    def learn_one(self, places: Array, scales: Array) -> None:
+        """Take in one row, given the scales `following` it. The caller is to `rank` its places."""
+        self.scale[places] = scales
+        self.counts[places] += 1
+
+    def following(self, places: Array, sizes: Array, later: int = 0) -> Array:
+        """The scales after one more entry in each place, `later` entries from now."""
         counts, scale = self.counts[places] + later, self.scale[places]
         moved = np.where(counts > 0, scale + (sizes - scale) / (counts + 1), sizes)
         return np.where(counts < _SETTLED, moved, scale)
@@ -69,11 +75,11 @@ class Magnitudes:
         _, starts, lengths = np.unique(places[order], return_index=True, return_counts=True)
         for later in range(min(_SETTLED, lengths.max(initial=0))):
             at = order[starts[lengths > later] + later]
-            scales[at] = self.scale[places[at]] = self._following(places[at], sizes[at], later)
+            scales[at] = self.scale[places[at]] = self.following(places[at], sizes[at], later)
         return np.where(scales > 0, scales, self.scale[places])
 
-    def _rank(self, columns: Array) -> None:
-        # Counts only rise, so the commonest are among those that were and those just seen.
+    def rank(self, columns: Array) -> None:
+        """Counts only rise, so the commonest are among those that were and those just seen."""
         if len(columns) > MAX_LISTED:
             counts = self.counts[columns]
             columns = columns[counts >= np.partition(counts, -MAX_LISTED)[-MAX_LISTED]]

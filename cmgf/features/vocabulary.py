@@ -47,6 +47,19 @@ class Vocabulary(Cached):
         return {term.column: names[term.kind] for term in self.terms if term.kind in names}
 
     @cached_property
+    def name_set(self) -> frozenset[str]:
+        return frozenset(self.names or ())
+
+    @cached_property
+    def level_terms(self) -> dict[int, dict[str, int]]:
+        """For each category column, the term of each level."""
+        found: dict[int, dict[str, int]] = {}
+        for t, term in enumerate(self.terms):
+            if term.kind == "level":
+                found.setdefault(term.column, {})[term.level] = t
+        return found
+
+    @cached_property
     def number_terms(self) -> Array:
         return np.flatnonzero([term.kind == "number" for term in self.terms])
 
@@ -165,13 +178,13 @@ class Vocabulary(Cached):
         """An aligned table's cells, with each level replaced by the index of its term."""
         cells = table.cells.copy() if table.levels else table.cells
         for j, names in table.levels.items():
-            terms = np.append(self.places(j, names), np.nan)
+            terms = np.array([*(self.place(j, name) for name in names), np.nan])
             cells[:, j] = terms[np.nan_to_num(cells[:, j], nan=-1).astype(int)]
         return cells
 
-    def places(self, column: int, levels: list[str]) -> Array:
-        """The indices of some levels' terms."""
-        return np.array([self.index.get(Term(column, "level", x), UNSEEN) for x in levels], int)
+    def place(self, column: int, level: str) -> int:
+        """The index of a level's term."""
+        return self.level_terms.get(column, {}).get(level, UNSEEN)
 
     def numbers(self, cells: Array) -> Array:
         """The cells of the number terms."""

@@ -6,13 +6,12 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction import FeatureHasher
+from sklearn.utils import murmurhash3_32
 
 from cmgf.features.frames import Table
 from cmgf.features.vocabulary import INTERCEPT, UNSEEN, Term, Vocabulary
 from cmgf.limits import MAX_NAMED_LEVELS
 from refimpl import InputError
-from refimpl.model.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +72,11 @@ class WideVocabulary(Vocabulary):
         new = tuple(term for term in new if term.kind != "level" or term in named)
         return replace(self, terms=self.terms + new, hashed=True)
 
-    def places(self, column: int, levels: list[str]) -> Array:
-        places = super().places(column, levels)
-        if self.hashed and len(rest := np.flatnonzero(places == UNSEEN)):
-            hasher = FeatureHasher(self.buckets, input_type="string", alternate_sign=False)
-            buckets = hasher.transform([f"{column}={levels[i]}"] for i in rest.tolist()).indices
-            places[rest] = self.start + buckets
-        return places
+    def place(self, column: int, level: str) -> int:
+        place = super().place(column, level)
+        if place != UNSEEN or not self.hashed:
+            return place
+        return self.start + abs(murmurhash3_32(f"{column}={level}")) % self.buckets
 
     def coded(self, table: Table) -> sparse.csr_array:
         """An aligned table's unscaled inputs. An extra last column counts the unseen terms."""

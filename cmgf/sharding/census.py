@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from cmgf.engine.options import Options
+from cmgf.engine.starting import new_learner
 from cmgf.engine.static import StaticLearner
 from cmgf.engine.target import Target
 from cmgf.features.scaling import Moments
@@ -65,7 +66,8 @@ class Census:
 
     def learner(self, options: Options) -> StaticLearner:
         """The learner that one process would have after a look at all the rows."""
-        learner, vocabulary = StaticLearner.starting(options, self.vocabulary, 1), self.vocabulary
+        vocabulary = self.vocabulary
+        learner = new_learner(options, vocabulary.width, vocabulary.names)
         typical = np.zeros((1, vocabulary.width))
         typical[0, vocabulary.number_columns] = self.moments.mean
         learner.grow(vocabulary, typical)

@@ -28,7 +28,7 @@ class Namespace:
 
     def softplus(self, a: Array) -> Array:
         """log(1 + exp(a)), without overflow."""
-        return self.logaddexp(a, 0.0)
+        return np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))  # far quicker than np.logaddexp
 
     def limits(self, a: Array) -> Any:
         """The machine limits of the precision that `a` is in."""

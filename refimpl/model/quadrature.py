@@ -77,6 +77,8 @@ def general_rule(dimension: int) -> Rule:
 # The one-dimensional integrals of `tilted`.
 NARROW_ORDER = 16
 NARROW_VARIANCE, NARROW_SKEW = 0.04, 0.4  # up to here, Gauss-Hermite about the mode is enough
+# Within this variance and mean, Gauss-Hermite of this order has a logistic label to 5e-10.
+LABEL_VARIANCE, LABEL_MEAN, LABEL_ORDER = 0.3, 30.0, 12
 LEVELS = np.array([24.0, 4.0, 4.0, 24.0])  # panel edges: falls of the log integrand from its peak,
 SIDES = np.array([-1.0, -1.0, 1.0, 1.0])  # on these sides of it,
 LEVEL_BISECTIONS = 9

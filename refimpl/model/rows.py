@@ -65,6 +65,11 @@ class Site(NamedTuple):
     precision: Array
     shift: Array
 
+    @classmethod
+    def from_derivatives(cls, alpha: Array, beta: Array, shrink: Array, mean: Array) -> "Site":
+        """From alpha = dlogZ/dmean, beta = -d2logZ/dmean2 and shrink = 1 - beta variance."""
+        return cls(beta / shrink, (alpha + beta * mean) / shrink)
+
     def toward(self, other: "Site", share: Array) -> "Site":
         """This site, moved `share` of the way to `other`."""
         return Site(*(old + share * (new - old) for old, new in zip(self, other, strict=True)))

@@ -191,7 +191,7 @@ def test_a_stream_that_outgrows_dense_keeps_what_it_learnt(little_room, tmp_path
 def test_a_level_keeps_its_bucket_in_every_release():
     """Saved models depend on it. The bucket is MurmurHash3 of the column's number and the level."""
     hashing = wide.WideVocabulary(1, ("shop",), (), buckets=2**20, hashed=True)
-    assert hashing.places(0, ["s35"]) == 4099 + abs(murmurhash3_32("0=s35")) % 2**20
+    assert hashing.place(0, "s35") == 4099 + abs(murmurhash3_32("0=s35")) % 2**20
 
 
 def test_the_same_levels_are_hashed_however_the_rows_are_cut(little_room):
