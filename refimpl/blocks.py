@@ -8,6 +8,7 @@ makes row t exact, and since a site hardly depends on its predictor, a few turns
 `forward` defines the method, and takes the rows on which a block would lose precision.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from refimpl.model.rows import Likelihood, Rows, Site
 from refimpl.model.specs import GLM
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_PREDICTORS = 8, 128, 224
-_TOLERANCE, _TURNS = 1e-11, 16  # the tolerance is in standard deviations of a predictor
+_TOLERANCE = 1e-11  # in standard deviations of a predictor
 _CANCELLATION_LIMIT = cancellation_limit(float)
 
 
@@ -102,32 +103,39 @@ def _absorb_block(model: GLM, belief: Dense, rows: Rows) -> tuple[Dense, Records
 def _settle(
     likelihood: Likelihood, means: Array, gram: Array, terms: Array
 ) -> tuple[_Sequence, Records] | None:
-    """The sites that agree with their predictors, unless those would have lost their digits."""
-    count = len(means)
-    first = _own_blocks(gram, count).reshape(means.shape + means.shape[1:])
-    current = sites.match_moments(likelihood, means, first)[0]
-    for _ in range(_TURNS):
-        if (sequence := _in_sequence(current, means, gram, first)) is None:
-            return None
+    """The sites that agree with their predictors, unless those would have lost their digits.
+
+    A site is fixed once it and all before it agree, so no label can move an earlier prediction.
+    """
+    count, k = len(means), len(gram) // len(means)
+    first = np.einsum("ikij->ikj", gram.reshape(count, k, count, k))
+    first = first.reshape(means.shape + means.shape[1:])
+    current, fixed = sites.match_moments(likelihood, means, first)[0], 1
+    while (sequence := _in_sequence(current, means, gram, first)) is not None:
         mean, variance = sequence.means, sequence.variances
         proposed, log_z = sites.match_moments(likelihood, mean, variance)
         change = Site(proposed.precision - current.precision, proposed.shift - current.shift)
-        size, current = _traces(variance), proposed
+        size = _traces(variance)
         pull = abs(sites.slopes(change, mean)).reshape(count, -1).sum(axis=1) * np.sqrt(size)
-        if np.max(pull + abs(_traces(change.precision)) * size) <= _TOLERANCE:
+        agree = (pull + abs(_traces(change.precision)) * size <= _TOLERANCE)[fixed:]
+        if agree.all():
             # A block subtracts once more than a row does, so it may cancel half as many digits.
             before = np.maximum(_traces(first), terms * _CANCELLATION_LIMIT**-0.5)
             after = size / (1 + (current.precision * variance).reshape(count, -1).sum(axis=1))
             sound = np.all(before <= _CANCELLATION_LIMIT**0.5 * after) and np.isfinite(log_z).all()
             return (sequence, row_record(mean, variance, current, log_z)) if sound else None
+        moving = fixed + int(np.argmin(agree))  # its predictor is final, so its new site is too
+        for old, new in zip(current, proposed, strict=True):
+            old[moving:] = new[moving:]
+        fixed = moving + 1
     return None
 
 
 def _in_sequence(given: Site, means: Array, gram: Array, variances: Array) -> _Sequence | None:
     """Each row's predictor after the sites before it. Only G's lower triangle is read.
 
-    Left of its diagonal, row i of R'^-1 C holds predictor i's covariances with the earlier
-    surprises. A flat site is given a trace of precision, so that R has an inverse.
+    Column i of C^-1 R' G holds predictor i's covariances with the surprises. A flat site is given
+    a trace of precision, so that R has an inverse.
     """
     count, k = len(means), len(gram) // len(means)
     if not np.isfinite(given.precision.sum() + given.shift.sum()):
@@ -137,17 +145,16 @@ def _in_sequence(given: Site, means: Array, gram: Array, variances: Array) -> _S
     else:
         precisions, axes = np.linalg.eigh(given.precision)
     roots = np.sqrt(np.maximum(precisions, 1e-60 / (gram.diagonal().max() + 1e-300)))[:, None]
-    strengths, inverses = (axes * roots).mT, axes / roots
-    inner = _by_rows(strengths, _by_rows(strengths, gram).T).T
-    inner[np.diag_indices(len(inner))] += 1
+    strengths = (axes * roots).mT
+    weighted = _by_rows(strengths, gram.T)
+    inner = _by_rows(strengths, weighted.T) + np.eye(len(gram))
     spread, failed = lapack.dpotrf(inner, lower=True, overwrite_a=True)
     if failed:
         return None
-    slopes = _by_rows(inverses.mT, sites.slopes(given, means).reshape(-1, 1))
+    slopes = _by_rows((axes / roots).mT, sites.slopes(given, means).reshape(-1, 1))
     surprises = blas.dtrsv(spread, slopes.ravel(), lower=True)
-    earlier = _by_rows(inverses, spread)
-    _own_blocks(earlier, count)[...] = 0
-    earlier = earlier.reshape(count, k, -1)
+    covariances = blas.dtrsm(1.0, spread, weighted.T, side=1, lower=True, trans_a=True)
+    earlier = np.multiply(covariances, _is_earlier(count, k), order="C").reshape(count, k, -1)
     variances = variances - (earlier @ earlier.mT).reshape(variances.shape)
     variances = np.maximum(variances, 0) if k == 1 else variances
     moved = means + (earlier.reshape(len(gram), -1) @ surprises).reshape(means.shape)
@@ -161,10 +168,10 @@ def _by_rows(blocks: Array, matrix: Array) -> Array:
     return (blocks @ matrix.reshape(*blocks.shape[:2], -1)).reshape(matrix.shape)
 
 
-def _own_blocks(matrix: Array, count: int) -> Array:
-    """A view of the `count` square blocks on the diagonal."""
-    k = len(matrix) // count
-    return np.einsum("ikij->ikj", matrix.reshape(count, k, count, k))
+@lru_cache(maxsize=4)
+def _is_earlier(count: int, k: int) -> Array:
+    """1 where the column's predictor is of an earlier row than the row's."""
+    return np.tri(count, k=-1).repeat(k, axis=0).repeat(k, axis=1)
 
 
 def _traces(matrices: Array) -> Array:

@@ -5,11 +5,13 @@ With k predictors a row, the weights are k blocks of the input columns.
 
 import math
 from collections.abc import Iterator
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from refimpl.model.arrays import Array
 from refimpl.model.constants import gram_limit
+from refimpl.model.gaussians import Dense, SquareRootGaussian
 from refimpl.model.rows import Rows
 
 
@@ -32,30 +34,50 @@ class Design:
     def variances(self, root: Array) -> Array:
         """Each row's predictor variance, when the weights have covariance root root'."""
         variances = np.empty((self.count, self.blocks, self.blocks))
-        for rows, whitened in self._whitened(root):
+        for rows, whitened in self._times(root):
             variances[rows] = whitened @ whitened.mT
         return variances.reshape(self.count, *self.shape * 2)
+
+    def variances_under(self, belief: Dense) -> Array:
+        """`variances` for either form of belief. A few rows do not pay for a factorisation."""
+        if isinstance(belief, SquareRootGaussian):
+            return self.variances(belief.root)
+        variances = np.empty((self.count, self.blocks, self.blocks))
+        for rows, cross in self._times(belief.covariance):
+            by_block = cross.reshape(len(cross), self.blocks, self.blocks, -1)
+            variances[rows] = np.vecdot(by_block, self.inputs[rows, None, None])
+        return variances if self.shape else np.maximum(variances[:, 0, 0], 0)
 
     def gram(self, precisions: Array, root: Array) -> Array:
         """root' H' precisions H root: the sites' precision over u, where w = root u."""
         precisions = precisions.reshape(self.count, self.blocks, self.blocks)
-        blocks = range(self.blocks)
-        x = self.inputs
-        plain = np.block([[(x.T * precisions[:, k, j]) @ x for j in blocks] for k in blocks])
+        x, size = self.inputs, self.inputs.shape[1]
+        plain = np.empty((self.blocks, size, self.blocks, size))
+        for k, j in combinations_with_replacement(range(self.blocks), 2):
+            plain[k, :, j] = plain[j, :, k] = _weighted_square(x, precisions[:, k, j])
+        plain = plain.reshape(len(root), -1)
         gram = root.T @ plain @ root
         terms = (np.sqrt(abs(plain.diagonal())) @ abs(root)) ** 2
         if np.all(terms <= gram_limit(float) * (1 + abs(gram.diagonal()))):
             return gram
         # Nearly collinear columns cancel in that product, so whiten the rows before squaring.
         gram = np.zeros_like(gram)
-        for rows, whitened in self._whitened(root):
+        for rows, whitened in self._times(root):
             gram += np.tensordot(whitened, precisions[rows] @ whitened, axes=([0, 1], [0, 1]))
         return gram
 
-    def _whitened(self, root: Array) -> Iterator[tuple[slice, Array]]:
-        """H root, of shape (rows, k, d), a bounded number of rows at a time."""
-        size = 1 + 2**21 // (self.blocks * len(root))
+    def _times(self, matrix: Array) -> Iterator[tuple[slice, Array]]:
+        """H matrix, of shape (rows, k, d), a bounded number of rows at a time."""
+        size = 1 + 2**21 // (self.blocks * len(matrix))
         for start in range(0, self.count, size):
             rows = slice(start, start + size)
-            whitened = self.inputs[rows] @ root.reshape(self.blocks, -1, len(root))
-            yield rows, whitened.swapaxes(0, 1)
+            product = self.inputs[rows] @ matrix.reshape(self.blocks, -1, len(matrix))
+            yield rows, product.swapaxes(0, 1)
+
+
+def _weighted_square(x: Array, weights: Array) -> Array:
+    """x' diag(weights) x. NumPy takes half the time over a matrix times its own transpose."""
+    if weights.min(initial=0) < 0:
+        return (x.T * weights) @ x
+    scaled = x * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled

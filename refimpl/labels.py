@@ -1,6 +1,7 @@
 """Moment matching for a label of 0 or 1, with the arguments and results of `tilted`.
 
-By symmetry, a label of 0 is a label of 1 whose predictor has the other sign.
+By symmetry, a label of 0 is a label of 1 whose predictor has the other sign. Terms run along
+the last axis, where a row's sum has the same bits whichever other rows are with it.
 """
 
 from math import erfc, exp, log, pi, sqrt
@@ -25,7 +26,7 @@ def match_moments(link: str, y: Array, mean: Array, variance: Array) -> tuple[Si
     """The site and log Z of one label or of many."""
     if link == "logit" and isinstance(mean, float) and not np.ndim(y):
         return match_one(float(y), mean, variance)
-    sign = 2 * y - 1
+    sign, variance = 2 * y - 1, np.asarray(variance)
     signed = sign * mean
     narrow = (variance <= LABEL_VARIANCE) & (abs(signed) <= LABEL_MEAN) & (link == "logit")
     if narrow.all():
@@ -44,12 +45,12 @@ def match_moments(link: str, y: Array, mean: Array, variance: Array) -> tuple[Si
 def _by_nodes(mean: Array, variance: Array) -> Derivatives:
     """Gauss-Hermite sums of the logistic p, and of its derivatives p q and p q (q - p)."""
     nodes, weights = quadrature.hermite(LABEL_ORDER)
-    odds = np.exp(np.multiply.outer(nodes, np.sqrt(variance)) + mean)
+    odds = np.exp(np.sqrt(variance)[..., None] * nodes + mean[..., None])
     q = 1 / (1 + odds)
     p = odds * q
-    total, slopes = weights @ p, p * q
-    alpha = weights @ slopes / total
-    return np.log(total), alpha, alpha**2 - weights @ (slopes * (q - p)) / total
+    total, slopes = np.vecdot(p, weights), p * q
+    alpha = np.vecdot(slopes, weights) / total
+    return np.log(total), alpha, alpha**2 - np.vecdot(slopes * (q - p), weights) / total
 
 
 def _by_probits(link: str, mean: Array, variance: Array) -> Derivatives:
@@ -60,16 +61,16 @@ def _by_probits(link: str, mean: Array, variance: Array) -> Derivatives:
     reflect = (link == "logit") & (mean < -variance / 2)
     centre = np.where(reflect, -mean - variance, mean)
 
-    slopes = 1 / np.sqrt(np.add.outer(scales**-2.0, variance))
-    z = slopes * centre
+    slopes = 1 / np.sqrt(variance[..., None] + scales**-2.0)
+    z = slopes * centre[..., None]
     # Dividing every term by exp(-offset) keeps the largest from underflowing.
-    offset = np.minimum(z[-1], 0) ** 2 / 2
-    bell = np.exp(offset - z**2 / 2)
+    offset = np.minimum(z[..., -1], 0) ** 2 / 2
+    bell = np.exp(offset[..., None] - z**2 / 2)
     tail = bell * erfcx(abs(z) / sqrt(2)) / 2
     density = slopes * bell / sqrt(2 * pi)
-    total = weights @ np.where(centre < 0, tail, 1 - tail)
-    alpha = weights @ density / total
-    beta = alpha**2 + weights @ (density * slopes * z) / total
+    total = np.vecdot(np.where(z < 0, tail, 1 - tail), weights)
+    alpha = np.vecdot(density, weights) / total
+    beta = alpha**2 + np.vecdot(density * slopes * z, weights) / total
     log_z = np.log(total) - offset + np.where(reflect, mean + variance / 2, 0)
     return log_z, np.where(reflect, 1 - alpha, alpha), beta
 

@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack
 
 from refimpl import beliefs
 from refimpl.design import Design
@@ -85,7 +85,7 @@ def inverse_root(precision: Array) -> Array:
         root = np.linalg.cholesky(precision)
     except np.linalg.LinAlgError:
         root = np.linalg.cholesky(precision + np.diag(2**-20 * abs(precision.diagonal())))
-    return solve_triangular(root, np.eye(len(root)), lower=True).T
+    return lapack.dtrtri(root.T, overwrite_c=True)[0]
 
 
 def _backtrack(likelihood: Likelihood, a: Array, move: Array, u: Array, step: Array) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import blas
 
 from cmgf.engine import weights
 from cmgf.engine.options import Options
@@ -127,8 +128,10 @@ def exchanged(
         power, (offset, root) = old_noise / noise, prior.whitened(groups, factor.base)
         root_u = inverse_root(power * factor.precision + root.T @ root + _pinned(root))
         u = root_u @ (root_u.T @ (power * factor.shift - root.T @ offset))
-        change = Whitened(u, root_u)
-        belief = change.over(factor.base)
+        change, base = Whitened(u, root_u), factor.base
+        # `change.over(base)`, in half the time, since root_u is triangular.
+        product = blas.dtrmm(1.0, root_u, base.root.T, trans_a=True).T
+        belief = SquareRootGaussian(base.mean + base.root @ u, product)
         misfit = max(factor.misfit - (2 * factor.shift - factor.precision @ u) @ u, 0)
         white = prior.whitened(groups, belief)
         if not remaining:

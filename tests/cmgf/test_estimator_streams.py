@@ -79,12 +79,12 @@ def test_a_long_stream_neither_grows_nor_compiles_again(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("parameters", [{}, {"drift": "auto"}])
-@pytest.mark.parametrize("task", ["binary", "normal"])
+@pytest.mark.parametrize("task", ["binary", "normal", "multiclass", "poisson"])
 def test_a_label_changes_no_prediction_up_to_its_own(task, parameters):
-    X, y, _ = messy(task, 30)
+    X, y, _ = messy(task, 200)
     wanted = estimator(task, **parameters).predict_then_fit(X, y, classes_of(task))
-    for t in (0, 1, 15, 19):
-        changed = np.where(np.arange(30) == t, 1 - y, y)
+    for t in (0, 1, 19, 170):
+        changed = np.where(np.arange(200) == t, y == 0, y)
         found = estimator(task, **parameters).predict_then_fit(X, changed, classes_of(task))
         np.testing.assert_array_equal(found[: t + 1], wanted[: t + 1])
         assert np.any(found[t + 1] != wanted[t + 1])
