@@ -1,5 +1,6 @@
 """The `cmgf` command. Each subcommand imports what it needs when it runs, so --help is quick."""
 
+import gc
 import io
 import math
 import sys
@@ -241,6 +242,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a table may hold what the terminal cannot show
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Importing makes a great many objects and no garbage, and looking for some slows it by a fifth.
+    gc.set_threshold(100_000)
     try:
         app()
     except (ValueError, OSError) as error:
@@ -248,3 +251,5 @@ def main() -> None:
     except ModuleNotFoundError as error:
         cure = _INSTALL_DASK if error.name in SHARDING_MODULES else _INSTALL
         raise SystemExit(f"cmgf: {error.name} is missing. {cure}") from None
+    finally:
+        gc.freeze()  # nor is there any need to look on the way out

@@ -1,4 +1,4 @@
-"""What the estimators refuse, and what they warn of."""
+"""What the estimators and the commands refuse, and what they warn of. See docs/limits.md."""
 
 # A dense covariance of this many weights is 128 MiB, and retuning its prior takes seconds.
 MAX_WEIGHTS = 4096
@@ -15,6 +15,9 @@ MAX_LISTED = 1000
 MAX_CLASSES = 100
 # Squares of numbers past this, summed over many rows, would overflow.
 MAX_MAGNITUDE = 1e140
+
+# A table in a file. A column of more levels is left out, unless it is asked for.
+MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_LEVELS = 5000, 2**20, 1000
 
 
 class OrderWarning(UserWarning):

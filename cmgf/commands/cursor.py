@@ -27,7 +27,7 @@ class Cursor:
 
     def advance(self, values: Chunk) -> None:
         """Move past these rows."""
-        numbers = np.column_stack([*map(_numbers, values.columns)]).astype("<f8", copy=False)
+        numbers = np.column_stack([*map(as_numbers, values.columns)]).astype("<f8", copy=False)
         first = numbers[: max(_OPENING_ROWS - self.rows, 0)]
         self.opening = zlib.crc32(first.tobytes(), self.opening)
         self.checksum = zlib.crc32(numbers.tobytes(), self.checksum)
@@ -62,7 +62,8 @@ class Cursor:
         return values
 
 
-def _numbers(array: pa.Array) -> np.ndarray:
+def as_numbers(array: pa.Array) -> np.ndarray:
+    """A number for each cell, which is the same in any batch."""
     if pa.types.is_large_list(array.type):
         # Checksums, since a sum of products would differ in its last bit between machines.
         X = svmlight.matrix(array)

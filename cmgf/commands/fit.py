@@ -1,5 +1,6 @@
 """`cmgf fit`: a new model of a table, or a saved one that goes on learning."""
 
+import copy
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,11 @@ def fit(
             model, (notes, table, survey) = saved, _take_up(saved, path, dialect, options)
         total = survey.rows if table.rereadable else None
         notes.history.expect(survey.rows)
+        model._expected_rows = survey.rows
         learner = Learner(model, notes, table, checkpoint, lambda n, rows: bar(n, rows, total))
         remarks = _learn(learner)
     learner.keep()
+    model = learner.model
     if output is not None:
         model.save(output, notes=notes.to_json())
     if learner.unlabelled:
@@ -132,16 +135,23 @@ def _learn(learner: Learner) -> list[str]:
         )
     else:
         notes.cursor = Cursor()
+    # Rows that a stopped fit has learnt cannot be taken back, unless all are learnt again.
+    skipped, stopped = notes.cursor.rows, known and not notes.cursor.finished
+    before = copy.deepcopy(learner.model)
     learner.stream(values)
     if not notes.cursor.rows:
         raise InputError("no row has a target")
     if not notes.cursor.finished:
         notes.passes = 0
+        ordered = learner.order.matters and notes.options["drift"] == 0
+        notes.looks_sorted |= ordered
         # A sharded fit leaves no history, so its rows show in the model's count alone.
         learnt = max(notes.history.rows, learner.model.n_rows_)
-        has_all_rows = table.rereadable and notes.cursor.rows == learnt
-        if notes.options["drift"] == 0 and has_all_rows and learner.model.covariance_ == "dense":
-            learner.keep()
-            learner.settle()
+        if notes.options["drift"] == 0 and table.rereadable and notes.cursor.rows == learnt:
+            if ordered or learner.model.covariance_ == "dense":
+                learner.keep()
+                learner.settle()
+        elif ordered and table.rereadable and not stopped:
+            learner.reshuffle(before, skipped)
     notes.cursor.finished = True
     return remarks

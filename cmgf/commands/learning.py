@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
+from cmgf.commands.order import Order
 from cmgf.limits import OrderWarning
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Table
@@ -30,16 +32,18 @@ class Learner:
     checkpoint: Path | None
     progress: Callable[[int, int], None]
     unlabelled: int = 0
+    order: Order = field(default_factory=Order)
 
     def values(self) -> Iterator[Chunk]:
         """The table's rows that have a target."""
         schema = self.notes.schema
         positions = schema.positions(self.table)
-        self.unlabelled = 0
+        self.unlabelled, self.order = 0, Order()
         for values in self.table.ahead(lambda cells: schema.read(cells, positions)):
             self.unlabelled += values.columns[0].null_count
             values = labelled(values)
             if len(values.rows):
+                self.order.add(as_numbers(values.columns[0]))
                 yield values
 
     def stream(self, values: Iterator[Chunk]) -> None:
@@ -95,13 +99,28 @@ class Learner:
         return {} if classes is None else {"classes": classes}
 
     def settle(self) -> None:
-        """Fit all the rows again, revisiting them until the posterior stops moving."""
+        """Fit all the rows again: until the posterior stops moving, or if compact, shuffled."""
         self.model.fit_batches(
             lambda: map(self.notes.schema.arguments, self.values()),
             progress=lambda number, rows, _: self.progress(1 + number, rows),
             **self._classes,
         )
         self.notes.passes = int(self.model.n_iter_)
+
+    def reshuffle(self, before: Any, skipped: int) -> None:
+        """Go back to the model from `before`, and learn again the rows after the `skipped`."""
+
+        def source() -> Iterator[dict[str, Any]]:
+            done = 0
+            for values in self.values():
+                new = values.part(slice(max(skipped - done, 0), None))
+                done += len(values.rows)
+                if len(new.rows):
+                    yield self.notes.schema.arguments(new)
+
+        if width := self.notes.schema.width:
+            before.widen(width)
+        self.model, self.notes.passes = before.partial_fit_batches(source, **self._classes), 1
 
     def keep(self) -> None:
         """Write the checkpoint, if there is one."""

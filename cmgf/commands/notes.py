@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.history import History
-from cmgf.tables.layout import MAX_COLUMNS
+from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.schema import Column, Schema
 from refimpl.model.errors import InputError
 

@@ -73,6 +73,8 @@ def facts(view: dict[str, Any]) -> list[str]:
         lines.append(f"Dates count in days: {', '.join(dates)}.")
     if not view["static"]:
         lines.append(f"The weights drift, with a variance of {view['drift']:.3g} per unit of time.")
+    elif view["passes"] == 1:
+        lines.append("The rows were shuffled and learnt again, so their order does not matter.")
     elif view["passes"]:
         lines.append(
             "The rows were revisited until the fit settled, so their order does not matter."
@@ -97,10 +99,9 @@ def caution(view: dict[str, Any]) -> str | None:
         return None
     if view["passes"]:
         return "The rows look sorted by the target, which flatters this loss but not the weights."
-    dense = view["covariance"] == "dense"
     return (
         "The rows look sorted by the target and were learnt in one pass, so their order has biased "
-        f"the weights. Shuffle the rows{', or fit them all from one file without --drift' * dense}."
+        "the weights. Shuffle the rows, or fit them all from one file without --drift."
     )
 
 

@@ -16,8 +16,8 @@ from cmgf.commands import terminal
 from cmgf.commands.files import check_output, is_standard_output, load_model, reading
 from cmgf.commands.notes import Notes
 from cmgf.files import replacing
+from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.choosing import ID_LIKE, adapt
-from cmgf.tables.layout import MAX_COLUMNS
 from cmgf.tables.schema import Schema
 from cmgf.tables.table import Dialect
 from refimpl.model.errors import InputError

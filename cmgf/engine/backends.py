@@ -41,7 +41,7 @@ def dense_saving(family: Family, size: int, weighted: bool) -> float:
 def compact_saving(family: Family, size: int, weighted: bool, rank: int) -> float:
     """The same for a compact belief, whose rows `refimpl` takes one by one."""
     site = 0 if _has_own_rule(family, weighted) else 80 * max(family.predictor_shape or (2,))
-    return 35 + site + rank * (10 + size / 100)
+    return 50 + site + rank * (10 + size / 100)
 
 
 def _has_own_rule(family: Family, weighted: bool) -> bool:

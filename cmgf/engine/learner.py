@@ -23,7 +23,7 @@ from cmgf.engine.priors import INDICATORS, INTERCEPTS, NUMBERS, Prior
 from cmgf.engine.target import Target
 from cmgf.features.scaling import Scaling, first_true
 from cmgf.features.vocabulary import UNSEEN, Vocabulary
-from refimpl import Gaussian, beliefs
+from refimpl import Gaussian
 from refimpl.design import Design
 from refimpl.model.arrays import Array
 from refimpl.model.gaussians import Dense
@@ -210,9 +210,7 @@ class Learner(ABC):
                 moved = inputs * drift if drift.ndim == 1 else inputs @ drift
                 extra = unseen + rows.gaps * np.vecdot(moved, inputs)
             means.append(design.times(belief.mean) + design.offsets)
-            variances.append(
-                design.variances(beliefs.square_root(belief).root) + self.widening(extra)
-            )
+            variances.append(design.variances_under(belief) + self.widening(extra))
         shares, predictor = softmax(self.scores)[:, None], (np.array(means), np.array(variances))
         usual = self.prior.level + design.offsets
         return Mixture(self.options, self.noises, shares, *predictor, rows.trials, usual)

@@ -23,9 +23,9 @@ class Outcome(NamedTuple):
     log_probabilities: Array
 
 
-def learn(learner: Learner, rows: Rows, predicting: bool) -> list[Outcome]:
-    """Absorb the rows in order."""
-    total = learner.count + len(rows)
+def learn(learner: Learner, rows: Rows, predicting: bool, expected: int = 0) -> list[Outcome]:
+    """Absorb the rows in order. The stream is `expected` to reach some length, if that is known."""
+    total = max(learner.count + len(rows), expected)
     parts = learner.prepared(rows)
     return [each for part in parts for each in _learn(learner, part, predicting, total)]
 

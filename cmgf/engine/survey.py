@@ -1,18 +1,19 @@
 """A whole fit: one reading to survey the rows, then as many as it takes to settle."""
 
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from cmgf.engine import rereading
 from cmgf.engine.batches import joined
 from cmgf.engine.rereading import Progress, Source
+from cmgf.engine.spool import Spool, numbers_in
 from cmgf.engine.static import StaticLearner
 from refimpl import laplace
 from refimpl.model.rows import Rows
 
-_KEPT_NUMBERS = 2**22  # rows up to this size are kept, and not read again
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 2**15, 2**23
 # How close Newton's method and EP come on the sample, in posterior standard deviations.
 NEAR, ROUGH = 0.3, 0.1
@@ -36,11 +37,11 @@ def begin(learner: StaticLearner) -> None:
 
 
 class Survey:
-    """Gathers the statistics of the rows, all the rows if they are few, and a sample of them."""
+    """Gathers the statistics of the rows, a sample, and all of them if there is `room`."""
 
-    def __init__(self, learner: StaticLearner) -> None:
-        self.learner, self.numbers = learner, 0
-        self.kept: list[Rows] = []
+    def __init__(self, learner: StaticLearner, store: Spool, room: int) -> None:
+        self.learner, self.store, self.room = learner, store, room
+        self.kept: list[int] = []
         self.sample: list[Rows] = []
         self.share, self.random = 1.0, np.random.default_rng(0)
 
@@ -52,9 +53,15 @@ class Survey:
             while sum(map(len, self.sample)) > sample_size(self.learner):
                 sample, self.share = joined(self.sample), self.share / 2
                 self.sample = [sample[self.random.random(len(sample)) < 0.5]]
-        self.numbers += rows.inputs.size + len(rows)
-        # A source may fill the same arrays again for its next batch, so these are copied.
-        self.kept = [*self.kept, joined([rows])] if self.numbers <= _KEPT_NUMBERS else []
+        self.room -= numbers_in(rows)
+        try:
+            if self.room >= 0:
+                self.kept.append(self.store.put(rows))
+        except OSError:  # the disk is full
+            self.room = -1
+        if self.room < 0:
+            with suppress(OSError):
+                self.store.close()
 
     def fit(self, source: Source, progress: Progress) -> int:
         """Give the learner the posterior of all the rows. Returns the passes that it took."""
@@ -63,9 +70,8 @@ class Survey:
         if learner.options.family != "normal":
             self._start(joined(self.sample))
         learner.schedule(0.0)
-        if self.kept:
-            kept: Iterable[Rows] = [joined(self.kept)]
-            source, self.kept = lambda: kept, []
+        if self.room >= 0:
+            source = partial(map, self.store.get, self.kept)
         return rereading.settle_here(learner, source, learner.count, progress, rereading.TOLERANCE)
 
     def _start(self, sample: Rows) -> None:

@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Self
@@ -15,8 +16,9 @@ from cmgf.engine import backends, batches, stream, threads
 from cmgf.engine.drifting import DriftingLearner
 from cmgf.engine.mixture import Mixture
 from cmgf.engine.rereading import Progress
-from cmgf.engine.survey import Survey
+from cmgf.estimators import fitting
 from cmgf.estimators.fitted import Fitted
+from cmgf.estimators.fitting import Batches
 from cmgf.estimators.intake import Intake
 from cmgf.features.frames import Table, read_table
 from cmgf.limits import OrderWarning
@@ -25,7 +27,8 @@ from refimpl.model.arrays import Array
 from refimpl.model.inspector import whole_number
 from refimpl.model.rows import Rows
 
-Batches = Callable[[], Iterable[dict[str, Any]]]
+# How many numbers a fit keeps, so as not to read them again. Rows in memory are quick to read.
+KEPT_FROM_MEMORY, KEPT_FROM_SOURCE = 2**21, 2**27
 
 
 class OnlineEstimator(Fitted):
@@ -34,11 +37,13 @@ class OnlineEstimator(Fitted):
     The row options are `sample_weight` and `times`, and for a regressor `exposure` and `trials`.
     """
 
+    _expected_rows = 0  # a caller that knows a stream to be long has it compiled from the start
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Self:
         """Start afresh on these rows. Without drift they are revisited, so their order is moot."""
         classes = options.pop("classes", None)
-        batch = {"X": X, "y": y, "sample_weight": sample_weight, **options}
-        return self._fit(lambda: [batch], classes, None)
+        batch = {"X": read_table(X), "y": y, "sample_weight": sample_weight, **options}
+        return self._fit(lambda: [batch], classes, None, KEPT_FROM_MEMORY)
 
     def fit_batches(
         self, source: Batches, classes: Any = None, progress: Progress | None = None
@@ -49,7 +54,11 @@ class OnlineEstimator(Fitted):
         `progress` is told the pass, the rows done in it, and how many standard deviations the
         pass before moved the posterior.
         """
-        return self._fit(source, classes, progress)
+        return self._fit(source, classes, progress, KEPT_FROM_SOURCE)
+
+    def partial_fit_batches(self, source: Batches, classes: Any = None) -> Self:
+        """Go on learning from a `source` that may be sorted. Without drift it is shuffled."""
+        return self._fit(source, classes, None, KEPT_FROM_SOURCE, self.__sklearn_is_fitted__())
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, **options: Any
@@ -102,58 +111,30 @@ class OnlineEstimator(Fitted):
         rows = intake.rows(table, y, classes, options)
         learner, was_sorted = intake.learner, intake.learner.target.looks_sorted
         with learner.attempt(rows):
-            results = stream.learn(learner, rows, predicting)
+            results = stream.learn(learner, rows, predicting, self._expected_rows)
             self._warn_of_order(learner, was_sorted)
         self._adopt(learner, intake.labels)
         return results
 
     def _warn_of_order(self, learner: Any, was_sorted: bool) -> None:
         if learner.target.looks_sorted and not was_sorted and learner.options.drift == 0:
-            dense = learner.covariance == "dense"
-            cure = "fit or fit_batches, which revisit them" if dense else "fit, which does so"
             warnings.warn(
                 "the rows come sorted by label, and in that order one pass can end far from the "
-                f"right weights. Shuffle them, or use {cure}",
+                "right weights. Shuffle them, or use fit, fit_batches or partial_fit_batches",
                 OrderWarning,
                 stacklevel=4,
             )
 
     def _fit(
-        self, source: Batches, classes: Any, progress: Progress | None, outgrown: bool = False
+        self, source: Batches, classes: Any, progress: Any, room: int, resuming: bool = False
     ) -> Self:
-        intake, report = self._intake(False), progress or (lambda *_: None)
-        intake.outgrown, random = outgrown, np.random.default_rng(0)
-        if intake.family == "classes" and classes is None:
-            intake.survey_classes(batch["y"] for batch in source())
-
-        def read() -> Iterator[Rows]:
-            return intake.read(source(), classes)
-
-        def weighty() -> Iterator[Rows]:
-            return (rows if rows.weights is None else rows[rows.weights > 0] for rows in read())
-
-        survey, passes = None, 1
-        for rows in read() if intake.drifts else weighty():
-            if intake.drifts:
-                stream.learn(intake.learner, rows, False)
-            elif intake.is_compact:
-                if survey:
-                    return self._fit(source, classes, progress, outgrown=True)
-                stream.learn(intake.learner, rows[random.permutation(len(rows))], False)
-            else:
-                survey = survey or Survey(intake.learner)
-                survey.see(rows)
-            report(0, intake.learner.count, np.inf)
-        if intake.learner is None or not intake.learner.count:
-            raise InputError(
-                "fit found 0 samples, or only ones of zero weight, and needs at least 1. A source "
-                "of batches must be the same every time; partial_fit accepts an empty batch"
-            )
-        if survey:
-            with threads.suited(intake.learner.size):
-                passes = survey.fit(weighty, report)
-        elif intake.is_compact:
-            self._warn_of_order(intake.learner, False)
+        for outgrown in (False, True):
+            intake = self._intake(resuming)
+            # A diagonal belief is written in place, and an error is to leave the model as it was.
+            intake.learner, intake.outgrown = copy.deepcopy(intake.learner), outgrown
+            with suppress(fitting.OutgrownError):
+                passes = fitting.fit(intake, source, classes, progress or (lambda *_: None), room)
+                break
         self._adopt(intake.learner, intake.labels)
         self.n_iter_ = passes
         return self
@@ -164,7 +145,7 @@ class OnlineEstimator(Fitted):
         """`answer` for the rows of X, a chunk at a time."""
         learner = self._learner
         vocabulary = learner.vocabulary
-        table = X if isinstance(X, Table) else read_table(X, vocabulary.names)
+        table = read_table(X, vocabulary.names)
         cells = vocabulary.coded(vocabulary.aligned(table, type(self).__name__))
         rows = batches.checked_batch(learner.options, cells, None, options)
         if isinstance(learner, DriftingLearner) and learner.options.drift != 0:
@@ -173,4 +154,5 @@ class OnlineEstimator(Fitted):
         chunks: Iterable[Rows] = (rows[i : i + size] for i in range(0, max(len(rows), 1), size))
         if learner.covariance == "dense":
             chunks = chain.from_iterable(map(batches.dense_parts, chunks))
-        return np.concatenate([answer(learner.predict(chunk)) for chunk in chunks])
+        with threads.suited(learner.size):
+            return np.concatenate([answer(learner.predict(chunk)) for chunk in chunks])

@@ -34,6 +34,7 @@ class Intake:
     learner: Any
     labels: Labels | None
     outgrown: bool = False  # whether the rows are known to be too wide for a dense covariance
+    has_read: bool = False  # whether rows are waiting that hold the learner's terms
 
     @property
     def drifts(self) -> bool:
@@ -118,7 +119,7 @@ class Intake:
 
     def _begin(self, options: Options, table: Table) -> None:
         """A learner that has seen no row is made anew."""
-        if self.learner is not None and self.learner.count:
+        if self.learner is not None and (self.learner.count or self.has_read):
             if options != self.learner.options:
                 raise InputError(
                     "the parameters have changed since learning began: set them back to go on, "

@@ -27,7 +27,7 @@ def distinct(y: Array) -> tuple[list[Any], Array]:
         codes: dict[Any, int] = {}
         index = np.array([codes.setdefault(label, len(codes)) for label in y.tolist()], int)
         found = [label.item() if isinstance(label, np.generic) else label for label in codes]
-    for code, label in enumerate(found):
+    for code, label in enumerate(found[: MAX_CLASSES + 1]):  # any more are refused by their number
         if not isinstance(label, str | int) and not (isinstance(label, float) and label % 1 == 0):
             continuous = isinstance(label, float) and np.isfinite(label)
             raise InputError(

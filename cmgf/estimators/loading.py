@@ -10,6 +10,7 @@ from cmgf import storage
 from cmgf.estimators.classifier import OnlineClassifier
 from cmgf.estimators.regressor import OnlineRegressor
 from refimpl import InputError
+from refimpl.model.memory import check_fits
 
 
 def load(path: str | os.PathLike) -> Any:
@@ -18,6 +19,8 @@ def load(path: str | os.PathLike) -> Any:
     Its `notes_` are those that were saved, and `resumable_` says whether it was a checkpoint.
     """
     with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        check_fits(f"opening {path}", 2 * size, "Check that it is a model, or use a larger machine")
         try:
             kind, state, notes = storage.read(file)
             if "arms" in state:

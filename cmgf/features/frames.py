@@ -37,6 +37,8 @@ class Table:
 
 def read_table(X: Any, wanted: tuple[str, ...] | None = None) -> Table:
     """`X` as a table. A frame's columns that are not `wanted` are left unread."""
+    if isinstance(X, Table):
+        return X
     if sparse.issparse(X):
         return _checked(Table(_compressed(X), None, {}), missing=False)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -104,6 +106,8 @@ def _compressed(X: Any) -> sparse.csr_array:
 
 def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
     dtype = column.dtype
+    if dtype == nw.Float64:
+        return column.to_numpy(), None
     if dtype.is_numeric() or dtype == nw.Boolean:
         return column.cast(nw.Float64).to_numpy(), None
     present, cells = ~column.is_null().to_numpy(), np.full(len(column), np.nan)

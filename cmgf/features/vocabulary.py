@@ -147,8 +147,9 @@ class Vocabulary(Cached):
 
     def grown(self, table: Table, blocks: int) -> Self:
         """The vocabulary with every term of an aligned table, for `blocks` weights a term."""
-        if self.names is None and len(self.number_terms) < self.width:
-            self.check_size(blocks, self.width)  # before a million terms are made
+        # Checked once before a million terms are made.
+        levels = Counter({j: len(names) for j, names in table.levels.items()})
+        self.check_size(blocks, levels.total() if self.names else self.width, levels)
         new = self.new_terms(table)
         grown = replace(self, terms=self.terms + new) if new else self
         grown.check_size(blocks)
@@ -163,15 +164,16 @@ class Vocabulary(Cached):
         found += [Term(j, "missing") for j in np.flatnonzero(gaps.any(axis=0)).tolist()]
         return tuple(dict.fromkeys(term for term in found if term not in self.index))
 
-    def check_size(self, blocks: int, least: int = 0) -> None:
-        """Refuse more weights than a dense covariance can hold."""
+    def check_size(self, blocks: int, least: int = 0, coming: Counter | None = None) -> None:
+        """Refuse more weights than a dense covariance can hold, given the `coming` levels."""
         if (size := max(len(self.terms), least) * blocks) <= MAX_WEIGHTS:
             return
-        column, levels = Counter([-1, *(term.column for term in self.terms)]).most_common(1)[0]
+        known = Counter([-1, *(term.column for term in self.terms)])
+        column, levels = Counter(known | (coming or Counter())).most_common(1)[0]
         cause = f". Column {self.name(column)!r} has {levels:,} levels" if levels > 2 else ""
         raise LimitError(
-            f"the model would have {size:,} weights, past the limit of {MAX_WEIGHTS:,} for a "
-            f"dense covariance{cause}. Use fewer columns or levels, or a diagonal covariance"
+            f"the model would have at least {size:,} weights, past the limit of {MAX_WEIGHTS:,} "
+            f"for a dense covariance{cause}. Use fewer columns or levels, or a diagonal covariance"
         )
 
     def coded(self, table: Table) -> Array:

@@ -51,21 +51,13 @@ class WideVocabulary(Vocabulary):
         if self.hashed:
             fresh = {j: [] if j in self.kinds else names for j, names in table.levels.items()}
             table = replace(table, levels=fresh)
-        new = self.new_terms(table)
+        # The names go to the levels that come first, however the rows are cut into batches.
+        born = {j: _first_rows(table, j) for j, names in table.levels.items() if names}
+        new = self.new_terms(replace(table, levels=table.levels | {j: [*born[j]] for j in born}))
         levels = [term for term in new if term.kind == "level"]
         if len(levels) <= max(self.names_left, 0):
             return replace(self, terms=self.terms + new) if new else self
-        # The names go to the levels that come first, however the rows are cut into batches.
-        born: dict[Term, tuple[int, int]] = {}
-        for j, names in table.levels.items():
-            codes, rows = np.unique(np.nan_to_num(table.cells[:, j], nan=-1), return_index=True)
-            pairs = zip(codes.astype(int).tolist(), rows.tolist(), strict=True)
-            born |= {
-                Term(j, "level", names[code]): (row, j)
-                for code, row in pairs
-                if names and code >= 0
-            }
-        levels.sort(key=born.__getitem__)
+        levels.sort(key=lambda term: (born[term.column][term.level], term.column))
         # A column's first level is always named, which marks the column as a category.
         firsts = {term.column: term for term in reversed(levels) if term.column not in self.kinds}
         named = {*levels[: max(self.names_left, 0)], *firsts.values()}
@@ -99,3 +91,11 @@ class WideVocabulary(Vocabulary):
         places = np.concatenate([self.number_terms[at[1]], places % shape[1], 0 * everywhere])
         data = np.append(numbers[at], np.ones(len(rows) - len(at[0])))
         return sparse.csr_array((data, (rows, places)), shape)
+
+
+def _first_rows(table: Table, column: int) -> dict[str, int]:
+    """The row in which each level first comes, for just more levels than can have a name."""
+    codes, rows = np.unique(np.nan_to_num(table.cells[:, column], nan=-1), return_index=True)
+    codes, rows, names = codes[codes >= 0].astype(int), rows[codes >= 0], table.levels[column]
+    earliest = np.sort(np.argsort(rows)[: MAX_NAMED_LEVELS + 1])
+    return {names[code]: row for code, row in zip(codes[earliest], rows[earliest], strict=True)}

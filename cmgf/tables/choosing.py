@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from cmgf.limits import MAX_WEIGHTS
+from cmgf.limits import MAX_LEVELS, MAX_WEIGHTS
 from cmgf.tables.schema import Column, Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
-from cmgf.tables.tally import MAX_LEVELS, Tally
-from cmgf.tables.targets import Choices, choose_target
+from cmgf.tables.tally import Tally
+from cmgf.tables.targets import Choices, check_classes, choose_target
 from refimpl.model.errors import InputError, LimitError
 
 ID_LIKE = "id-like"
@@ -43,6 +43,7 @@ def choose(
     features = sorted((listed or set(range(len(table.names)))) - ignored - set(roles))
     target = next(iter(roles))
     named_ids = {j for j in features if _ID_NAME.search(table.names[j])} - listed
+    _glance(table, choices, target, categorical & {*features, target})
     survey = surveyor(table, [*roles, *features], {target} | categorical | named_ids)
 
     family, labels, classes = choose_target(survey, target, choices, target in categorical)
@@ -76,6 +77,17 @@ def choose(
     return Schema(family, columns, table.names, table.has_header, classes, left_out, wide), survey
 
 
+def _glance(table: Table, choices: Choices, target: int, categorical: set[int]) -> None:
+    """Refuse what the first rows show to be past a limit, without reading a long file through."""
+    first, labels = table.head[0], Tally(table.names[target], wants_levels=True)
+    labels.add(first.columns[target], first.rows)
+    named = choices.family is None and (labels.kind == "category" or target in categorical)
+    if labels.overflows and (named or choices.family == "categorical"):
+        check_classes(labels.name, len(labels.levels))
+    if choices.covariance == "dense":
+        _check_size({table.names[j]: len(first.columns[j].unique()) - 1 for j in categorical}, 1)
+
+
 def _choose_svmlight(
     table: Table, choices: Choices, surveyor: Callable[..., Survey]
 ) -> tuple[Schema, Survey]:
@@ -99,8 +111,8 @@ def _check_size(terms: dict[str, int], classes: int) -> None:
         largest = sorted(terms, key=lambda name: -terms[name])[:3]
         listed = ", ".join(f"{name} ({classes * terms[name]:,})" for name in largest)
         raise LimitError(
-            f"it needs {size:,} weights, and the limit is {MAX_WEIGHTS:,} for a dense covariance. "
-            f"Leave columns out with --ignore or --columns. These need the most: {listed}"
+            f"it needs {size:,} weights or more, past the limit of {MAX_WEIGHTS:,} for a dense "
+            f"covariance. Leave columns out with --ignore or --columns. The largest: {listed}"
         )
 
 

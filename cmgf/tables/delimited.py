@@ -17,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmgf.limits import MAX_ROW_CHARACTERS
 from cmgf.tables.database import connection
 from cmgf.tables.layout import Layout, unaligned
 from refimpl.model.errors import InputError, LimitError
 
 BLOCK_CHARACTERS = 2**21
-MAX_ROW_CHARACTERS = 2**20
 # DuckDB drops all that follows an unclosed quote in silence, so a last line proves its arrival.
 _END = "\x1e"
 # No cell is read as null, so that a null marks a row with too few cells.

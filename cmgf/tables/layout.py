@@ -12,10 +12,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
+from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.cells import GAPS, name_key
 from refimpl.model.errors import InputError, LimitError
 
-MAX_COLUMNS = 5000
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SAMPLE_ROWS = 200
 # Loose on purpose: it takes amounts and dates too, which no more belong in a header than numbers.
@@ -33,6 +33,12 @@ class Layout:
     header: list[str] | None
     start: int
     titles: list[int]
+
+
+def check_width(columns: int) -> None:
+    """Refuse a table of too many columns."""
+    if columns > MAX_COLUMNS:
+        raise LimitError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def unaligned(text: str, separator: str) -> tuple[str, str]:
@@ -54,8 +60,7 @@ def find_layout(
     if not any(map(any, rows)):
         raise InputError("it holds no table")
     width = _usual_width(rows)[0]
-    if width > MAX_COLUMNS:
-        raise LimitError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+    check_width(width)
 
     top = _named_row(rows, width, keys)
     named = top is not None

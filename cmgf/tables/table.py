@@ -24,9 +24,9 @@ import pyarrow.compute as pc
 from cmgf.tables import delimited, svmlight
 from cmgf.tables.cells import as_text, name_key
 from cmgf.tables.delimited import Chunk
-from cmgf.tables.layout import MAX_COLUMNS, SEPARATORS, find_layout
+from cmgf.tables.layout import SEPARATORS, check_width, find_layout
 from cmgf.tables.tidying import tidied
-from refimpl.model.errors import InputError, LimitError
+from refimpl.model.errors import InputError
 
 # A table of at most this many chunks stays in memory, so even a pipe can be read again.
 HEAD_CHUNKS = 6
@@ -167,8 +167,7 @@ class Table:
             done += len(batch)
 
     def _name(self, header: list[str]) -> None:
-        if len(header) > MAX_COLUMNS:
-            raise LimitError(f"it has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}")
+        check_width(len(header))
         self.names = [" ".join(name.split()) or f"col{j}" for j, name in enumerate(header, 1)]
         name, count = Counter(self.names).most_common(1)[0]
         if count > 1:

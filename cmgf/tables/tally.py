@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmgf.limits import MAX_LEVELS
 from cmgf.tables import cells as parse
 from cmgf.tables.cells import FORMS
-
-MAX_LEVELS = 1000
 
 Cell = tuple[int, str]  # a row's number, and the text there
 

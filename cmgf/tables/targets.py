@@ -15,6 +15,7 @@ from cmgf.tables.tally import Tally
 from refimpl.model.errors import InputError, LimitError
 
 _PAIRS = ((0, 1), ("no", "yes"), ("false", "true"), ("n", "y"))
+_CLASS_NAMES, _MOST_CODES = ("class", "label", "category", "classlabel", "classid"), 30
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def choose_target(
     column = survey.column(j, "y", "number" if numeric else "category", exact)
     texts = pa.array(choices.classes or [*tally.levels], pa.string())
     classes = sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
-    labelled = not numeric or choices.classes or (len(classes) <= 2 and not counted)
+    coded = numeric and not counted and (len(classes) <= 2 or _are_codes(tally, classes))
+    labelled = not numeric or choices.classes or coded
     if family not in CLASSIFIERS and (family or not labelled):
         family = family or _numeric_family(tally, column, choices)
         if (family == "binomial") != bool(choices.trials):
@@ -60,10 +62,7 @@ def choose_target(
         return family, column, None
     if counted:
         raise InputError("--exposure and --trials are for counts, not for classes")
-    if len(classes) > MAX_CLASSES:
-        raise LimitError(
-            f"the target {tally.name!r} has more classes than the limit, {MAX_CLASSES}"
-        )
+    check_classes(tally.name, len(classes))
     if numeric and any(label % 1 or abs(label) > 2**53 for label in classes):
         column = survey.column(j, "y", "category", exact)
         classes = sorted({level for text in texts.to_pylist() if (level := column.level(text))})
@@ -80,6 +79,22 @@ def choose_target(
         if rare := [repr(label) for label, count in counts.items() if count == 1]:
             survey.remarks.append(f"Classes with one row, perhaps misspelt: {', '.join(rare)}.")
     return CLASSIFIERS[len(classes) > 2], column, classes
+
+
+def check_classes(name: str, count: int) -> None:
+    """Refuse a target of too many classes."""
+    if count > MAX_CLASSES:
+        raise LimitError(f"the target {name!r} has more classes than the limit, {MAX_CLASSES}")
+
+
+def _are_codes(tally: Tally, values: list[float]) -> bool:
+    """Whether whole numbers name classes, by the column's name or by being equally common."""
+    if len(values) > _MOST_CODES or any(value % 1 for value in values):
+        return False
+    counts = tally.levels.values()
+    consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    even = consecutive and len(values) > 3 and min(counts) >= max(20, max(counts) / 1.5)
+    return even or parse.name_key(tally.name) in _CLASS_NAMES
 
 
 def _pair(label: Any, column: Column) -> list[Any]:

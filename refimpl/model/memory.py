@@ -2,8 +2,12 @@
 
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from refimpl.model.errors import LimitError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_fits(what: str, needed: float, cure: str) -> None:
@@ -22,4 +26,7 @@ def _available() -> int:
 
     caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            caps.append(int(Path(path).read_text()))
     return min([physical, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])

@@ -148,7 +148,7 @@ def test_the_dispersion_is_learnt(method):
 def test_fit_is_the_same_in_any_order_and_in_batches_that_are_read_again(task, monkeypatch):
     X, y, options = messy(task)
     wanted = estimator(task).fit(X, y, **options)
-    monkeypatch.setattr(survey, "_KEPT_NUMBERS", 0)
+    monkeypatch.setattr("cmgf.estimators.base.KEPT_FROM_SOURCE", 0)
     batches = [
         {"X": X.iloc[at], "y": y[at], **{name: value[at] for name, value in options.items()}}
         for at in np.array_split(np.argsort(y), 3)

@@ -1,0 +1,96 @@
+"""Rows that are sorted by their label mislead no fit that can read them again."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cmgf import OnlineClassifier
+from cmgf.engine import spool
+from refimpl import InputError
+from refimpl.model.rows import Rows
+from tests.cmgf.commands import fit, means, work_in
+from tests.cmgf.simulated import base, distance
+
+
+@pytest.fixture(autouse=True)
+def short_runs(tmp_path, monkeypatch):
+    work_in(tmp_path, monkeypatch)
+    monkeypatch.setattr(spool, "_RUN_NUMBERS", 2000)
+    monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 1000)
+
+
+def sorted_base(rows, seed=0):
+    X, y = base(rows, seed)
+    return X[np.argsort(y)], np.sort(y)
+
+
+def batches(X, y):
+    return lambda: ({"X": X[at : at + 250], "y": y[at : at + 250]} for at in range(0, len(y), 250))
+
+
+def write(name, X, y):
+    pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y}).to_csv(name, index=False)
+
+
+def test_shuffling_keeps_each_row_once_even_if_the_source_fills_one_array_again():
+    def source(buffer):
+        for start in range(0, 9000, 300):
+            buffer[:, 0] = np.arange(start, start + 300)
+            yield Rows(buffer[:, 0], buffer)
+
+    parts = list(spool.shuffled(source(np.zeros((300, 1)))))
+    y = np.concatenate([rows.y for rows in parts])
+    np.testing.assert_array_equal(np.sort(y), np.arange(9000))
+    np.testing.assert_array_equal(np.concatenate([rows.inputs[:, 0] for rows in parts]), y)
+    assert max(map(len, parts)) < 1500
+    assert abs(np.corrcoef(y, np.arange(9000))[0, 1]) < 0.05
+
+
+def test_a_compact_fit_shuffles_across_its_batches():
+    X, y = sorted_base(4000)
+    model = OnlineClassifier(1.0, covariance="diagonal").fit_batches(batches(X, y))
+    assert model.n_rows_ == 4000
+    assert distance(model.posterior_, OnlineClassifier(1.0).fit(X, y).posterior_) < 2
+
+
+@pytest.mark.parametrize("covariance", ["dense", "diagonal"])
+def test_a_model_goes_on_from_sorted_batches_and_an_error_changes_nothing(covariance):
+    (X, y), (later, z) = base(300), sorted_base(5000, seed=1)
+    model = OnlineClassifier(1.0, covariance=covariance).fit(X, y)
+    before = model.coef_
+    with pytest.raises(InputError, match="not among the classes"):
+        model.partial_fit_batches(batches(later, np.append(z[:-1], 7)))
+    np.testing.assert_array_equal(model.coef_, before)
+    model.partial_fit_batches(batches(later, z))
+    wanted = OnlineClassifier(1.0).fit(np.r_[X, later], np.r_[y, z])
+    assert model.n_rows_ == 5300
+    assert distance(model.posterior_, wanted.posterior_) < (0.3 if covariance == "dense" else 2)
+
+
+def test_the_command_learns_a_sorted_file_again_with_a_compact_model():
+    write("sorted.csv", *sorted_base(4000))
+    view, dense = fit("sorted.csv -t y --covariance diagonal"), fit("sorted.csv -t y")
+    assert (view["rows"], view["passes"], view["looks_sorted"]) == (4000, 1, True)
+    assert means(view) == pytest.approx(means(dense), abs=0.12)
+
+
+def test_the_command_resumes_on_a_sorted_file_and_on_rows_added_to_it():
+    parts = [base(3000), sorted_base(9000, seed=1), sorted_base(5000, seed=2)]
+    write("first.csv", *parts[0])
+    fit("first.csv -t y -o model")
+    for count in (2, 3):
+        write("later.csv", *map(np.concatenate, zip(*parts[1:count], strict=True)))
+        view = fit("later.csv --resume model -o model")
+        wanted = OnlineClassifier().fit(*map(np.concatenate, zip(*parts[:count], strict=True)))
+        assert view["rows"] == wanted.n_rows_
+        assert means(view) == pytest.approx(wanted.posterior_.mean, abs=0.01)
+
+
+def test_a_full_disk_makes_a_fit_read_its_source_again(monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    source = batches(*sorted_base(2000))
+    wanted = OnlineClassifier().fit_batches(source)
+    monkeypatch.setattr(spool.Spool, "put", full)
+    assert distance(OnlineClassifier().fit_batches(source).posterior_, wanted.posterior_) < 1e-9
