@@ -121,21 +121,16 @@ class Predictive(PredictorDistribution):
             own = Predictive(self.family, *jax.tree.map(lambda x: x[None], row))
             mean, variance = own._moments()
             search = partial(own._quantile, own.bracket(JAX, mean, variance, tail))
-            narrow = own.is_narrow(JAX, mean)[0]
-
-            def quantile(probability: Array) -> Array:
-                return lax.cond(narrow, partial(search, True), partial(search, False), probability)[
-                    0
-                ]
-
-            return lax.map(quantile, jnp.array([tail, 1 - tail], mean.dtype))
+            searches = [partial(search, order) for order in quadrature.CDF_ORDERS]
+            quantile = partial(lax.switch, own.tiers(JAX, mean)[0], searches)
+            return lax.map(quantile, jnp.array([tail, 1 - tail], mean.dtype))[:, 0]
 
         # A row at a time, as JAX's incomplete gamma and beta wait for their slowest entry.
         ends = lax.map(of_row, (self.predictor_means, self.predictor_variances, self.trials))
         low, high = jnp.where(jnp.isnan(self.predictor_means), jnp.nan, ends.T)
         return low, high
 
-    def _quantile(self, bracket: tuple[Array, Array], narrow: bool, probability: Array) -> Array:
+    def _quantile(self, bracket: tuple[Array, Array], order: int, probability: Array) -> Array:
         def unfinished(state: Any) -> Array:
             low, high, count = state
             middle = self.between(JAX, low, high)
@@ -146,7 +141,7 @@ class Predictive(PredictorDistribution):
         def bisect(state: Any) -> Any:
             low, high, count = state
             middle = self.between(JAX, low, high)
-            above = self.cdf(JAX, middle, narrow) >= probability
+            above = self.cdf(JAX, middle, order) >= probability
             return jnp.where(above, low, middle), jnp.where(above, middle, high), count + 1
 
         return kernel.call(partial(lax.while_loop, unfinished, bisect), (*bracket, 0))[1]

@@ -74,11 +74,12 @@ class Predictive(PredictorDistribution):
         family, *arrays = vars(self).values()
         ends = np.empty((2, len(self.predictor_means)))
         with np.errstate(invalid="ignore", over="ignore"):  # a vague rate has no finite moments
-            is_narrow = self.is_narrow(NUMPY, self.mean())
-            for rows, narrow in ((is_narrow, True), (~is_narrow, False)):
+            tiers = self.tiers(NUMPY, self.mean())
+            for tier, order in enumerate(quadrature.CDF_ORDERS):
+                rows = tiers == tier
                 part = Predictive(family, *(x if x is None else x[rows] for x in arrays))
                 bracket = part.bracket(NUMPY, *part._moments(), tail)
-                ends[:, rows] = [part._quantile(p, narrow, *bracket) for p in (tail, 1 - tail)]
+                ends[:, rows] = [part._quantile(p, order, *bracket) for p in (tail, 1 - tail)]
         return ends[0], ends[1]
 
     def sample(self, seed: Any, count: int = 1) -> Array:
@@ -109,13 +110,13 @@ class Predictive(PredictorDistribution):
         mean = np.sum(weights * means, axis=0)
         return mean, np.sum(weights * (family.variance(NUMPY, a) + (means - mean) ** 2), axis=0)
 
-    def _quantile(self, probability: float, narrow: bool, low: Array, high: Array) -> Array:
+    def _quantile(self, probability: float, order: int, low: Array, high: Array) -> Array:
         """The least y with P(Y <= y) >= probability, by bisection of asinh(y)."""
         for _ in range(quadrature.QUANTILE_BISECTIONS):
             middle = self.between(NUMPY, low, high)
             if np.all((middle <= low) | (middle >= high)):
                 break
-            above = self.cdf(NUMPY, middle, narrow) >= probability
+            above = self.cdf(NUMPY, middle, order) >= probability
             low, high = np.where(above, low, middle), np.where(above, middle, high)
         return high
 

@@ -64,17 +64,20 @@ class PredictorDistribution(Node):
         weights = (widths * column(quadrature.PANEL_WEIGHTS)).reshape(shape) * xp.exp(-z * z / 2)
         return mean + sd * z, weights / math.sqrt(2 * math.pi)
 
-    def is_narrow(self, xp: Namespace, mean: Array) -> Array:
-        """Whether each row's doubt is so small beside its noise that a few nodes are enough."""
+    def tiers(self, xp: Namespace, mean: Array) -> Array:
+        """Each row's place in `CDF_ORDERS`, by its doubt beside its noise."""
         curvature = self.row_family.curvature(xp, mean + 1, self.predictor_means)
-        return self.predictor_variances * xp.maximum(curvature, 1) < 0.25
+        doubt = self.predictor_variances * xp.maximum(curvature, 1)
+        return sum(1 - (doubt < limit) for limit in quadrature.CDF_DOUBTS)
 
-    def cdf(self, xp: Namespace, y: Array, narrow: bool) -> Array:
-        """P(Y <= y) for each row."""
+    def cdf(self, xp: Namespace, y: Array, order: int) -> Array:
+        """P(Y <= y) for each row, by Gauss-Hermite of this order, or if it is 0 by panels."""
         family = self.row_family
         inside = xp.clip(y, 0, getattr(family, "trials", None)) if family.discrete else y
-        if narrow:
-            points, weights = (table.astype(y.dtype)[:, None] for table in quadrature.hermite(8))
+        if order:
+            points, weights = (
+                table.astype(y.dtype)[:, None] for table in quadrature.hermite(order)
+            )
             a = self.predictor_means + points * xp.sqrt(self.predictor_variances)
         else:
             bend = family.bend(xp, inside)

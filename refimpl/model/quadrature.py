@@ -85,6 +85,7 @@ LEVEL_BISECTIONS = 9
 BENDS = np.array([-18.0, -8.0, -3.0, 0.0, 3.0, 8.0, 18.0])  # and distances from the family's bend
 MODE_ITERATIONS = 200
 QUANTILE_BISECTIONS = 100
+CDF_ORDERS, CDF_DOUBTS = (8, 48, 0), (0.25, 1.0)  # for intervals of y; see `predictions`
 NORMAL_EDGES = np.array([-8.5, -4.5, -2.0, 0.0, 2.0, 4.5, 8.5])
 # Gauss-Legendre on [0, 1], for each panel.
 PANEL_NODES, PANEL_WEIGHTS = (leggauss(12)[0] + 1) / 2, leggauss(12)[1] / 2

@@ -7,6 +7,7 @@ from scipy import integrate, stats
 from scipy.special import expit, ndtr
 
 import accel.sites
+import refimpl
 import refimpl.sites
 from accel.arrays import JAX
 from cmgf.accuracy import divergence, exact_by_sampling
@@ -20,6 +21,7 @@ from refimpl import (
     Normal,
     Poisson,
 )
+from refimpl.model import quadrature
 from refimpl.model.arrays import NUMPY
 from refimpl.model.rows import Likelihood, Rows
 from tests.support import REF, REFERENCE, both, close, covariance
@@ -164,3 +166,12 @@ def test_quantiles_of_large_counts(back):
     known = Gaussian(np.ones(1), 0.0)
     low, high = back.predictive(Poisson(), known, np.log([[30.0], [1e6]])).interval()
     assert np.array_equal([low, high], stats.poisson([30, 1e6]).interval(0.95))
+
+
+@pytest.mark.parametrize("variance", [0.004, 0.03, 0.08, 0.5])
+def test_each_rule_for_a_counts_distribution_matches_a_dense_grid(variance):
+    predictive = refimpl.Predictive(Poisson(), np.full(30, 2.0), np.full(30, variance))
+    order = quadrature.CDF_ORDERS[predictive.tiers(NUMPY, predictive.mean())[0]]
+    y, z = np.arange(30.0), np.linspace(-9, 9, 2001)
+    below = stats.poisson.cdf(y[:, None], np.exp(2 + variance**0.5 * z))
+    close(predictive.cdf(NUMPY, y, order), integrate.simpson(below * stats.norm.pdf(z), x=z), 1e-6)
