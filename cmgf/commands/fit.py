@@ -1,6 +1,5 @@
 """`cmgf fit`: a new model of a table, or a saved one that goes on learning."""
 
-import copy
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -135,23 +134,23 @@ def _learn(learner: Learner) -> list[str]:
         )
     else:
         notes.cursor = Cursor()
-    # Rows that a stopped fit has learnt cannot be taken back, unless all are learnt again.
-    skipped, stopped = notes.cursor.rows, known and not notes.cursor.finished
-    before = copy.deepcopy(learner.model)
-    learner.stream(values)
+    may_reread = notes.options["drift"] == 0 and table.rereadable
+    # A sharded fit leaves no history, so its rows show in the model's count alone.
+    has_all_rows = notes.cursor.rows == max(
+        notes.history.rows, getattr(learner.model, "n_rows_", 0)
+    )
+    # Only rows in a harmless order are checkpointed part way, so a stopped fit's need no look.
+    stopped = known and not notes.cursor.finished
+    if may_reread and not has_all_rows and not stopped and learner.finds_new_rows_ordered():
+        learner.stream_shuffled(values)
+        remarks.append("The new rows were ordered by the target, and so were learnt shuffled.")
+    else:
+        learner.stream(values)
     if not notes.cursor.rows:
         raise InputError("no row has a target")
-    if not notes.cursor.finished:
-        notes.passes = 0
-        ordered = learner.order.matters and notes.options["drift"] == 0
-        notes.looks_sorted |= ordered
-        # A sharded fit leaves no history, so its rows show in the model's count alone.
-        learnt = max(notes.history.rows, learner.model.n_rows_)
-        if notes.options["drift"] == 0 and table.rereadable and notes.cursor.rows == learnt:
-            if ordered or learner.model.covariance_ == "dense":
-                learner.keep()
-                learner.settle()
-        elif ordered and table.rereadable and not stopped:
-            learner.reshuffle(before, skipped)
+    unsettled = may_reread and has_all_rows and not notes.cursor.finished
+    if unsettled and (learner.model.covariance_ == "dense" or learner.order.matters):
+        learner.keep()
+        learner.settle()
     notes.cursor.finished = True
     return remarks

@@ -1,5 +1,6 @@
 """Takes a model through a table: one pass in order, then more until the order no longer matters."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -38,13 +39,14 @@ class Learner:
         """The table's rows that have a target."""
         schema = self.notes.schema
         positions = schema.positions(self.table)
-        self.unlabelled, self.order = 0, Order()
+        unlabelled, order = 0, Order()
         for values in self.table.ahead(lambda cells: schema.read(cells, positions)):
-            self.unlabelled += values.columns[0].null_count
+            unlabelled += values.columns[0].null_count
             values = labelled(values)
             if len(values.rows):
-                self.order.add(as_numbers(values.columns[0]))
+                order.add(as_numbers(values.columns[0]))
                 yield values
+        self.unlabelled, self.order = unlabelled, order
 
     def stream(self, values: Iterator[Chunk]) -> None:
         """Predict each row and then learn it.
@@ -67,6 +69,8 @@ class Learner:
 
     def _learn(self, batch: Chunk) -> None:
         schema, history = self.notes.schema, self.notes.history
+        if self.notes.passes:  # the order of the earlier rows left no mark on the weights
+            self.notes.passes, self.notes.looks_sorted = 0, False
         given = schema.arguments(batch)
         if schema.width and (width := given["X"].shape[1]) > schema.width:
             self.notes.schema = replace(schema, width=width)
@@ -107,20 +111,30 @@ class Learner:
         )
         self.notes.passes = int(self.model.n_iter_)
 
-    def reshuffle(self, before: Any, skipped: int) -> None:
-        """Go back to the model from `before`, and learn again the rows after the `skipped`."""
+    def _after(self, skipped: int) -> Iterator[Chunk]:
+        for values in self.values():
+            if skipped < len(values.rows):
+                yield values.part(slice(max(skipped, 0), None))
+            skipped -= len(values.rows)
 
-        def source() -> Iterator[dict[str, Any]]:
-            done = 0
-            for values in self.values():
-                new = values.part(slice(max(skipped - done, 0), None))
-                done += len(values.rows)
-                if len(new.rows):
-                    yield self.notes.schema.arguments(new)
+    def finds_new_rows_ordered(self) -> bool:
+        """Whether the order matters of the rows that the model has yet to learn."""
+        order = Order()
+        for values in self._after(self.notes.cursor.rows):
+            order.add(as_numbers(values.columns[0]))
+        return order.matters
 
-        if width := self.notes.schema.width:
-            before.widen(width)
-        self.model, self.notes.passes = before.partial_fit_batches(source, **self._classes), 1
+    def stream_shuffled(self, values: Iterator[Chunk]) -> None:
+        """Take the loss in the table's order, then go back and learn the rows in a random one."""
+        notes, model, skipped = self.notes, copy.deepcopy(self.model), self.notes.cursor.rows
+        biased = notes.looks_sorted and not notes.passes
+        replace(self, checkpoint=None).stream(values)
+        if notes.schema.width:
+            model.widen(notes.schema.width)
+        self.model = model.partial_fit_batches(
+            lambda: map(notes.schema.arguments, self._after(skipped)), **self._classes
+        )
+        notes.looks_sorted = biased
 
     def keep(self) -> None:
         """Write the checkpoint, if there is one."""

@@ -14,7 +14,10 @@ _KEY = "command_line"
 
 @dataclass
 class Notes:
-    """`options` are those of `cmgf fit` that a resumed fit takes over."""
+    """`options` are those of `cmgf fit` that a resumed fit takes over.
+
+    `passes` are those that learnt all the rows again: none, one of them shuffled, or more of EP.
+    """
 
     schema: Schema
     options: dict[str, Any] = field(default_factory=dict)

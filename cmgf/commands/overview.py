@@ -64,6 +64,12 @@ def facts(view: dict[str, Any]) -> list[str]:
     lines = [_covariance(view)]
     if view["family_guessed"] and view["family"] in _GUESSES:
         lines.append(f"{_GUESSES[view['family']]}. If not, pass --family (categorical for labels).")
+    if (
+        view["family_guessed"]
+        and len(view["classes"] or ()) > 2
+        and type(view["classes"][0]) is int
+    ):
+        lines.append("The target's numbers look like labels. If they are amounts, pass --family.")
     for reason in dict.fromkeys(view["left_out"].values()):
         names = [name for name, why in view["left_out"].items() if why == reason]
         lines.append(f"Left out as {reason}: {', '.join(names)}.")
@@ -86,7 +92,7 @@ def _covariance(view: dict[str, Any]) -> str:
     form, count, listed = view["covariance"], view["weight_count"], len(view["weights"])
     line = f"Covariance: {form if isinstance(form, str) else f'rank {form}'}"
     line += f", over {counted(count, 'weight')}"
-    if form != "dense":
+    if form != "dense" and not view["passes"]:
         line += ", learnt in one pass"
     if listed < count:
         line += f". Not listed, as unused, rare or hashed: {count - listed:,}"

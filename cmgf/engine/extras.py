@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmgf.engine.batches import checked_times
+from cmgf.engine.batches import ROW_OPTIONS, checked_times
 from cmgf.engine.options import Options
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
@@ -28,7 +28,7 @@ def extras_of(
     """As `batches.checked_batch` reads them, with `timed` if learning and `ahead` if not."""
     extras, time = Extras(), given.get("times")
     for name, value in given.items():
-        if value is None or name == "times":
+        if (value is None and name in ROW_OPTIONS) or name == "times":
             continue
         if not isinstance(value, int | float | np.integer) or not 0 <= value <= MAX_MAGNITUDE:
             return None

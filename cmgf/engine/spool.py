@@ -2,8 +2,9 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, pairwise
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
 
 import numpy as np
 
@@ -22,8 +23,14 @@ class Spool(SpooledTemporaryFile):
 
     def put(self, rows: Rows) -> int:
         position = self.seek(0, 2)
-        self.write(pickle.dumps(rows, pickle.HIGHEST_PROTOCOL))
-        self.flush()  # so that a full disk shows here
+        try:
+            self.write(pickle.dumps(rows, pickle.HIGHEST_PROTOCOL))
+            self.flush()  # so that a full disk shows here
+        except OSError as error:
+            with suppress(OSError):
+                self.close()
+            cure = "make room there, or set TMPDIR to another folder"
+            raise OSError(f"cannot keep rows in {gettempdir()} ({error}): {cure}") from None
         return position
 
     def get(self, position: int) -> Rows:

@@ -1,6 +1,5 @@
 """A whole fit: one reading to survey the rows, then as many as it takes to settle."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -60,8 +59,7 @@ class Survey:
         except OSError:  # the disk is full
             self.room = -1
         if self.room < 0:
-            with suppress(OSError):
-                self.store.close()
+            self.store.close()
 
     def fit(self, source: Source, progress: Progress) -> int:
         """Give the learner the posterior of all the rows. Returns the passes that it took."""

@@ -128,6 +128,7 @@ class OnlineEstimator(Fitted):
     def _fit(
         self, source: Batches, classes: Any, progress: Any, room: int, resuming: bool = False
     ) -> Self:
+        source = fitting.repeatable(source)
         for outgrown in (False, True):
             intake = self._intake(resuming)
             # A diagonal belief is written in place, and an error is to leave the model as it was.

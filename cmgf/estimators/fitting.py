@@ -20,6 +20,20 @@ class OutgrownError(Exception):
     """The learner turned compact, so the rows that were read before are of no use to it."""
 
 
+def repeatable(source: Batches) -> Batches:
+    """The source, refused if it gives one iterator twice, whose first rows would then be lost."""
+    last = None
+
+    def batches() -> Iterable[dict[str, Any]]:
+        nonlocal last
+        before, last = last, source()
+        if last is before and isinstance(last, Iterator):
+            raise InputError("source gave a used iterator: its batches must be the same every time")
+        return last
+
+    return batches
+
+
 def fit(intake: Intake, source: Batches, classes: Any, progress: Progress, room: int) -> int:
     """Give the intake's learner all the rows, keeping up to `room` numbers. Returns the passes.
 
@@ -42,6 +56,8 @@ def fit(intake: Intake, source: Batches, classes: Any, progress: Progress, room:
 
     batches = read()
     if (first := next(batches, None)) is None:
+        if not afresh:
+            return 1
         raise InputError(
             "fit found 0 samples, or only ones of zero weight, and needs at least 1. A source "
             "of batches must be the same every time; partial_fit accepts an empty batch"

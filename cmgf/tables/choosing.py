@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cmgf.limits import MAX_LEVELS, MAX_WEIGHTS
+from cmgf.tables.cells import without_gaps
 from cmgf.tables.schema import Column, Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
@@ -46,7 +47,9 @@ def choose(
     _glance(table, choices, target, categorical & {*features, target})
     survey = surveyor(table, [*roles, *features], {target} | categorical | named_ids)
 
-    family, labels, classes = choose_target(survey, target, choices, target in categorical)
+    family, labels, classes = choose_target(
+        survey, target, choices, target in categorical, table.names[target]
+    )
     columns, left_out, terms = [labels], {}, {}
     for j, role in list(roles.items())[1:]:
         kind = "date" if role == "times" and survey[j].kind == "date" else "number"
@@ -85,7 +88,8 @@ def _glance(table: Table, choices: Choices, target: int, categorical: set[int]) 
     if labels.overflows and (named or choices.family == "categorical"):
         check_classes(labels.name, len(labels.levels))
     if choices.covariance == "dense":
-        _check_size({table.names[j]: len(first.columns[j].unique()) - 1 for j in categorical}, 1)
+        used = first.part(without_gaps(first.columns[target]).is_valid().to_numpy(False))
+        _check_size({table.names[j]: len(used.columns[j].unique()) - 1 for j in categorical}, 1)
 
 
 def _choose_svmlight(
@@ -99,7 +103,7 @@ def _choose_svmlight(
     if table.position(str(choices.target)) != 0:
         raise InputError("the target of svmlight rows is their label, so leave out --target")
     survey = Survey(table, [0], {0})
-    family, labels, classes = choose_target(survey, 0, choices, False)
+    family, labels, classes = choose_target(survey, 0, choices, False, "")
     columns = [labels, Column(table.names[1], "X", "sparse")]
     return Schema(family, columns, table.names, True, classes, width=survey.width), survey
 

@@ -36,9 +36,9 @@ class Choices:
 
 
 def choose_target(
-    survey: Survey, j: int, choices: Choices, exact: bool
+    survey: Survey, j: int, choices: Choices, exact: bool, name: str
 ) -> tuple[str, Column, list[Any] | None]:
-    """The family, the target's column and its classes."""
+    """The family, the target's column and its classes. `name` is the file's for it, if any."""
     tally, family = survey[j], choices.family
     if not tally.filled and not tally.levels:
         raise InputError(f"the target column {tally.name!r} is empty")
@@ -51,7 +51,7 @@ def choose_target(
     column = survey.column(j, "y", "number" if numeric else "category", exact)
     texts = pa.array(choices.classes or [*tally.levels], pa.string())
     classes = sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
-    coded = numeric and not counted and (len(classes) <= 2 or _are_codes(tally, classes))
+    coded = numeric and not counted and (len(classes) <= 2 or _are_codes(name, tally, classes))
     labelled = not numeric or choices.classes or coded
     if family not in CLASSIFIERS and (family or not labelled):
         family = family or _numeric_family(tally, column, choices)
@@ -87,14 +87,14 @@ def check_classes(name: str, count: int) -> None:
         raise LimitError(f"the target {name!r} has more classes than the limit, {MAX_CLASSES}")
 
 
-def _are_codes(tally: Tally, values: list[float]) -> bool:
+def _are_codes(name: str, tally: Tally, values: list[float]) -> bool:
     """Whether whole numbers name classes, by the column's name or by being equally common."""
     if len(values) > _MOST_CODES or any(value % 1 for value in values):
         return False
     counts = tally.levels.values()
     consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     even = consecutive and len(values) > 3 and min(counts) >= max(20, max(counts) / 1.5)
-    return even or parse.name_key(tally.name) in _CLASS_NAMES
+    return even or parse.name_key(name) in _CLASS_NAMES
 
 
 def _pair(label: Any, column: Column) -> list[Any]:

@@ -19,9 +19,11 @@ from refimpl import (
     beliefs,
     blocks,
     forward,
+    sites,
 )
 from refimpl.model.checks import checked_rows
 from refimpl.model.inspector import Inspector
+from refimpl.model.results import recorded_sites
 from tests.support import base, close, covariance, glm, random_glm, randoms
 
 FAMILIES = [Bernoulli(), Binomial(5), Poisson(), NegativeBinomial(0.4), Normal(0.7), Categorical(3)]
@@ -31,7 +33,18 @@ def passes(model, y, inputs, runs=(blocks, forward), **options):
     model = model.checked(Inspector())
     rows = checked_rows(Inspector(), model, y, inputs, options)
     ends = [each.forward(model, SETTINGS, model.prior, rows) for each in runs]
-    return [(belief.mean, belief.covariance, records) for belief, records in ends]
+    return [(belief.mean, belief.covariance, effects(records)) for belief, records in ends]
+
+
+def effects(records):
+    """The records, with each site as what it does to its predictor, which is what blocks settle."""
+    site, means = recorded_sites(records), records["predictor_means"]
+    variances = records["predictor_variances"]
+    sizes = variances if variances.ndim == 1 else np.trace(variances, axis1=1, axis2=2)
+    return records | {
+        "site_precisions": site.precision.T * sizes,
+        "site_shifts": sites.slopes(site, means).T * np.sqrt(sizes),
+    }
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=repr)

@@ -214,3 +214,4 @@ def test_help_imports_nothing_heavy():
 def test_whole_numbers_are_classes_if_they_are_named_or_spread_so(name, values, family):
     pd.DataFrame({"x": np.sin(np.arange(200)), name: values}).to_csv("t.csv", index=False)
     assert fit(f"t.csv -t {name}")["family"] == family
+    assert "--family" in run(f"fit t.csv -t {name}").stdout

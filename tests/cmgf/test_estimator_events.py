@@ -87,6 +87,7 @@ def test_events_equal_a_batch(family, form, parameters, option, monkeypatch):
         ({"times": None}, "had times"),
         ({"times": "noon"}, "times"),
         ({"hours": 1}, "no row option"),
+        ({"hours": None}, "no row option"),
         ({"y": 0.5}, "whole number"),
         ({"x": [np.inf, 0]}, "finite"),
         ({"x": [None, 0]}, "NaN"),

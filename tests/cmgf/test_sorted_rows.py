@@ -1,14 +1,19 @@
 """Rows that are sorted by their label mislead no fit that can read them again."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from cmgf import OnlineClassifier
+from cmgf.commands.learning import Learner
 from cmgf.engine import spool
+from cmgf.features import vocabulary
+from cmgf.tables import delimited
 from refimpl import InputError
 from refimpl.model.rows import Rows
-from tests.cmgf.commands import fit, means, work_in
+from tests.cmgf.commands import fit, means, run, work_in
 from tests.cmgf.simulated import base, distance
 
 
@@ -94,3 +99,46 @@ def test_a_full_disk_makes_a_fit_read_its_source_again(monkeypatch):
     wanted = OnlineClassifier().fit_batches(source)
     monkeypatch.setattr(spool.Spool, "put", full)
     assert distance(OnlineClassifier().fit_batches(source).posterior_, wanted.posterior_) < 1e-9
+
+
+def test_a_resumed_fit_that_is_stopped_in_a_sorted_file_ends_the_same(monkeypatch):
+    write("first.csv", *base(600))
+    write("sorted.csv", *sorted_base(5000, seed=1))
+    fit("first.csv -t y --checkpoint state --checkpoint-every 500")
+    wanted = fit("sorted.csv --resume state --checkpoint other")
+    learn = Learner._learn
+
+    def stopping(learner, batch):
+        if learner.notes.cursor.rows > 3000:
+            raise InterruptedError
+        learn(learner, batch)
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Learner, "_learn", stopping)
+        fit("sorted.csv --resume state")
+    assert fit("sorted.csv --resume state") == wanted
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_the_caution_follows_the_weights_through_later_fits(piped, monkeypatch):
+    write("sorted.csv", *sorted_base(1500))
+    write("also.csv", *sorted_base(300, seed=1))
+    write("mixed.csv", *base(300, seed=2))
+    with monkeypatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_CHARACTERS", 2**11)
+        fit(f"{'-' if piped else 'sorted.csv'} -t y -o m", stdin=Path("sorted.csv").read_bytes())
+    for name in ("also.csv", "mixed.csv"):
+        result = run(f"fit {name} --resume m -o m")
+        assert ("biased" in result.stderr) == piped
+        assert "does not matter" not in result.stdout
+
+
+def test_a_source_that_cannot_start_again_is_refused_and_an_empty_one_is_not(monkeypatch):
+    monkeypatch.setattr(vocabulary, "MAX_WEIGHTS", 20)
+    X, y = pd.DataFrame({"shop": [f"s{i // 20}" for i in range(1000)]}), np.arange(1000) % 2
+    model, once = OnlineClassifier().fit(X[:40], y[:40]), batches(X, y)()
+    with pytest.raises(InputError, match="same every time"):
+        model.partial_fit_batches(lambda: once)
+    assert model.partial_fit_batches(list).n_rows_ == 40
+    model.partial_fit_batches(batches(X, y))
+    assert (model.n_rows_, model.covariance_) == (1040, "diagonal")

@@ -107,3 +107,16 @@ def test_files_that_do_not_suit_the_model_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             run(line)
+
+
+def test_counts_stay_counts_though_their_column_is_called_label():
+    X, _ = rows(200, 30)
+    dump_svmlight_file(X, np.random.default_rng(0).poisson(2, 200), "counts")
+    assert fit("counts")["family"] == "poisson"
+
+
+def test_levels_in_rows_with_no_target_need_no_weight(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**21)
+    lines = "".join(f"k{i},{i % 2 if i < 30 else ''}\n" for i in range(6000))
+    Path("t.csv").write_text(f"k,y\n{lines}")
+    assert fit("t.csv -t y --categorical k --covariance dense")["weight_count"] == 31

@@ -220,6 +220,16 @@ def test_choosing_the_drift_online_costs_little_where_there_is_none(rows):
     assert adaptive.marginal_loglik / ACCEL.filter(*data, keep="last").marginal_loglik < 1.01
 
 
+@pytest.mark.parametrize("unit", [None, np.array([1.0, 0.0, 4.0]), np.ones((60, 1, 1)) * np.eye(3)])
+def test_each_member_of_the_adaptive_filter_drifts_by_its_rate_times_the_models(unit):
+    data, rates = base(60), [0.0, 0.03]
+    model = glm(Bernoulli(), 3, dynamics=None if unit is None else RandomWalk(unit / 2))
+    members = accel.adaptive_filter(model, None, *data, rates=rates).members
+    for rate, member in zip(rates, members, strict=True):
+        walk = RandomWalk(rate * (1 if unit is None else unit / 2))
+        close(member.posterior, REF.filter(glm(Bernoulli(), 3, dynamics=walk), *data).posterior)
+
+
 def test_elec2(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     accuracy, log_loss = elec2.main()
