@@ -4,7 +4,8 @@ pip install ".[bench]"
 python scripts/survey.py [refimpl] [accel] [estimators] [commands] [--only PATTERN] [--no-peers]
 
 Each cell is a first call, in seconds, in a process of its own, with the peer's in brackets. The
-last is a second call on the most rows. A cell past its time limit shows that limit.
+last is the best of the next calls on the most rows, of which there are up to four. A cell past its
+time limit shows that limit.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -22,33 +24,40 @@ from timing import print_header
 
 SECTIONS = ("refimpl", "accel", "estimators", "commands")
 LIMIT, PEER_LIMIT = 60, 20  # seconds for a call
+_ENOUGH = 5  # seconds of calls, after which one warm call will do
 
 
-def _calls(make: Maker, rows: int, columns: int, count: int, results: Connection) -> None:
+def _calls(make: Maker, rows: int, columns: int, warm: bool, results: Connection) -> None:
     os.setsid()  # so that a command is stopped together with its parent
     call = make(rows, columns)
     results.send(None)
-    for _ in range(count):
+    spent = 0.0
+    for number in range(5 if warm else 1):
         start = time.perf_counter()
         call()
-        results.send(time.perf_counter() - start)
+        results.send(taken := time.perf_counter() - start)
+        spent += taken
+        if number and spent > _ENOUGH:
+            break
 
 
-def seconds(make: Maker, rows: int, columns: int, count: int, limit: float) -> list[float]:
-    """The time of each of `count` calls, up to the first that passes the limit."""
+def seconds(make: Maker, rows: int, columns: int, warm: bool, limit: float) -> list[float]:
+    """The times of the calls, up to the first that passes the limit."""
     context = multiprocessing.get_context("forkserver")
     results, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_calls, args=(make, rows, columns, count, sender))
+    child = context.Process(target=_calls, args=(make, rows, columns, warm, sender))
     child.start()
     sender.close()
     taken: list[float] = []
-    if results.poll(2 * LIMIT):
-        results.recv()
-        while len(taken) < count and results.poll(limit):
-            taken.append(results.recv())
-    if len(taken) < count:
+    with suppress(EOFError):  # the child has ended
+        if results.poll(2 * LIMIT):
+            results.recv()
+            while results.poll(limit):
+                taken.append(results.recv())
         os.killpg(child.pid or 0, signal.SIGKILL)
     child.join()
+    if (child.exitcode or 0) > 0:
+        raise SystemExit("a job failed")
     return taken
 
 
@@ -56,12 +65,12 @@ def seconds(make: Maker, rows: int, columns: int, count: int, limit: float) -> l
 def cells(make: Maker, usual: int, columns: int, limit: float) -> list[str]:
     """First calls on 100 rows, the usual number and ten times that, and then a warm call."""
     taken: list[float] = []
-    for rows, count in ((100, 1), (usual, 1), (10 * usual, 2)):
-        if limit == PEER_LIMIT and count == 2 and taken[-1] > limit / 5:
+    for rows, warm in ((100, False), (usual, False), (10 * usual, True)):
+        if limit == PEER_LIMIT and warm and taken[-1] > limit / 5:
             return [*map(_rounded, taken), "not run", "not run"]
-        found = seconds(make, rows, columns, count, limit)
-        taken += found
-        if len(found) < count:
+        found = seconds(make, rows, columns, warm, limit)
+        taken += found[:1] + sorted(found[1:])[:1]
+        if len(found) <= warm:
             break
     return [*map(_rounded, taken), *[f">{limit}"] * 4][:4]
 

@@ -1,5 +1,6 @@
 """Which back end runs a pass. JAX is imported only once the work is worth a compilation."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,8 @@ from refimpl.model.rows import Rows
 SETTINGS = Settings(MomentMatching(), names=("predictor_means", *NEEDED))
 # Rough costs in microseconds, which only have to be right within a factor of a few.
 _COMPILATION, _COMPILED_CALL = 2e6, 500
+_LARGE_CALL = 10_000  # rows
+_forgone: defaultdict[tuple, float] = defaultdict(float)
 _CHUNK_NUMBERS = 2**19
 _PREDICTED_TOGETHER = 4096
 LEAST_SPARSE_TERMS = 2**17  # narrower sparse rows are padded to this, and share one compilation
@@ -51,6 +54,17 @@ def _has_own_rule(family: Family, weighted: bool) -> bool:
 def worth_compiling(total: float, now: float) -> bool:
     """Whether to compile work on which that saves `total` microseconds, `now` in this call."""
     return total > _COMPILATION and now > _COMPILED_CALL
+
+
+def worth_compiling_again(kind: tuple, rows: int, now: float) -> bool:
+    """Whether large calls of one kind, as in a cross-validation, have by now added up to that.
+
+    The back ends differ in their last bits, so a small call never depends on the earlier ones.
+    """
+    if rows < _LARGE_CALL:
+        return False
+    _forgone[kind] += now
+    return _forgone[kind] > max(_COMPILATION / 2, now)
 
 
 def advance(

@@ -146,10 +146,9 @@ class CompactLearner(DriftingLearner):
         self.owed = np.array(owed)
         return ends, rows.inputs, {k: np.array([each[k] for each in records]) for k in records[0]}
 
-    def compiles(self, rows: Rows, total: int) -> bool:
+    def saving(self, rows: Rows) -> float:
         family, weighted = self.options.likelihood(), rows.weights is not None
-        saving = backends.compact_saving(family, self.size, weighted, self.options.rank)
-        return backends.worth_compiling(saving * total * len(self.beliefs), saving * len(rows) / 8)
+        return backends.compact_saving(family, self.size, weighted, self.options.rank)
 
     def see(self, rows: Rows) -> None:
         self.target, self.count = self.target.seeing(self.options, rows), self.count + len(rows)

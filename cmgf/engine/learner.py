@@ -127,12 +127,17 @@ class Learner(ABC):
         )
         return ends, rows.inputs, {k: np.array([each[k] for each in records]) for k in records[0]}
 
+    def saving(self, rows: Rows) -> float:
+        """The microseconds that accel saves each member on such a row."""
+        family, weighted = self.options.likelihood(), rows.weights is not None
+        turns = 1 if self.options.drift == 0 else 2  # a block that drifts takes more of them
+        return turns * backends.dense_saving(family, self.size, weighted)
+
     def compiles(self, rows: Rows, total: int) -> bool:
         """Whether accel is to take these rows, in a stream that will reach `total`."""
-        family, weighted = self.options.likelihood(), rows.weights is not None
-        saving = backends.dense_saving(family, self.size, weighted)
-        saving *= 1 if self.options.drift == 0 else 2  # a block that drifts takes more turns
-        return backends.worth_compiling(saving * total * len(self.beliefs), saving * len(rows))
+        saving = self.saving(rows)
+        now = saving * len(rows) / (1 if self.covariance == "dense" else 8)  # a costlier call
+        return backends.worth_compiling(saving * total * len(self.beliefs), now)
 
     def absorbed(
         self, rows: Rows, inputs: Array, records: Records, foreseen: Records

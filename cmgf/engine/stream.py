@@ -4,10 +4,11 @@ Everything but the filter's own step happens at row counts that depend on the ro
 result depends on how they were cut into batches.
 """
 
+import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from cmgf.engine import threads
+from cmgf.engine import backends, threads
 from cmgf.engine.batches import span
 from cmgf.engine.learner import Learner
 from cmgf.engine.mixture import Mixture
@@ -26,6 +27,9 @@ class Outcome(NamedTuple):
 def learn(learner: Learner, rows: Rows, predicting: bool, expected: int = 0) -> list[Outcome]:
     """Absorb the rows in order. The stream is `expected` to reach some length, if that is known."""
     total = max(learner.count + len(rows), expected)
+    saving = learner.saving(rows) * len(rows) * len(learner.beliefs)
+    if backends.worth_compiling_again((learner.options.family, learner.size), len(rows), saving):
+        total = sys.maxsize
     parts = learner.prepared(rows)
     return [each for part in parts for each in _learn(learner, part, predicting, total)]
 

@@ -61,7 +61,9 @@ def test_any_family_scale_and_dynamics(family, random, power, kind):
         "offsets": random.standard_normal((rows, *family.predictor_shape)),
         "weights": random.choice([0, 0.3, 1, 7], rows) if random.random() < 0.5 else None,
     }
-    close(*passes(model, y[:rows], inputs[:rows], **options))
+    (mean, *ours), (wanted, *theirs) = passes(model, y[:rows], inputs[:rows], **options)
+    sds = np.sqrt(theirs[0].diagonal())
+    close([mean / sds, *ours], [wanted / sds, *theirs])
 
 
 @pytest.mark.parametrize("variance", [0.0, 1e12])

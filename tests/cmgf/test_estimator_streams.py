@@ -1,6 +1,7 @@
 """A stream's results depend on its rows alone: not on batches, units, or labels yet to come."""
 
 import pickle
+from collections import defaultdict
 
 import jax
 import numpy as np
@@ -176,3 +177,21 @@ def test_a_dict_is_never_matched_to_an_arrays_columns_by_its_order():
     assert model.predict_proba_one({1: 0.0, 0: 3.0}) == pytest.approx(wanted)
     with pytest.raises(InputError, match="no names"):
         model.learn_one({"b": 0.0, "a": 3.0}, 1)
+
+
+def test_large_calls_are_compiled_once_they_add_up_and_small_ones_never(monkeypatch):
+    monkeypatch.setattr(backends, "_COMPILATION", 2e4)
+    monkeypatch.setattr(backends, "_LARGE_CALL", 500)
+    monkeypatch.setattr(backends, "_forgone", defaultdict(float))
+    advance, asked = backends.advance, []
+    monkeypatch.setattr(
+        backends, "advance", lambda *a: asked.append(a[4]) or advance(*a[:4], False, a[5])
+    )
+
+    def is_compiled(rows):
+        asked.clear()
+        OnlineClassifier().partial_fit(*base(rows))
+        return any(asked)
+
+    sizes = [150] * 15 + [700] * 3 + [150, 4000]
+    assert list(map(is_compiled, sizes)) == [False] * 17 + [True, False, True]
