@@ -4,6 +4,9 @@ import gc
 import io
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -39,6 +42,17 @@ def demo(
     from cmgf.demo import run
 
     run(output, rows, seed)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports make many objects and no garbage, and looking for some slows them by a fifth."""
+    gc.disable()
+    try:
+        yield
+        import_module("cmgf.estimators.loading")
+    finally:
+        gc.enable()
 
 
 def _option(text: str, panel: str | None, *names: str, **settings: Any) -> Any:
@@ -156,8 +170,9 @@ def fit(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Learn a model of one column of a table from the others."""
-    from cmgf.commands import fit, terminal
-    from cmgf.tables.table import Dialect
+    with _importing():
+        from cmgf.commands import fit, terminal
+        from cmgf.tables.table import Dialect
 
     options = {
         "target": target,
@@ -208,8 +223,9 @@ def predict(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Predict each row of a table, with an interval."""
-    from cmgf.commands.predict import predict
-    from cmgf.tables.table import Dialect
+    with _importing():
+        from cmgf.commands.predict import predict
+        from cmgf.tables.table import Dialect
 
     dialect = Dialect(separator, header, decimal, dates, encoding)
     predict(model, file, dialect, output, level, keep or [])
@@ -218,7 +234,8 @@ def predict(
 @app.command()
 def show(model: Model, as_json: AsJson = False) -> None:
     """Print a model's weights with their intervals, and its loss."""
-    from cmgf.commands import files, notes, overview, terminal
+    with _importing():
+        from cmgf.commands import files, notes, overview, terminal
 
     loaded = files.load_model(model)
     terminal.show(overview.overview(loaded, notes.Notes.of(loaded)), as_json, top=None)
@@ -232,7 +249,8 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page with a model's weights, their paths, its calibration and its loss."""
-    from cmgf.commands.report import report
+    with _importing():
+        from cmgf.commands.report import report
 
     print(report(model, output or model.with_suffix(".html")))
 
@@ -242,8 +260,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a table may hold what the terminal cannot show
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Importing makes a great many objects and no garbage, and looking for some slows it by a fifth.
-    gc.set_threshold(100_000)
     try:
         app()
     except (ValueError, OSError) as error:
@@ -252,4 +268,4 @@ def main() -> None:
         cure = _INSTALL_DASK if error.name in SHARDING_MODULES else _INSTALL
         raise SystemExit(f"cmgf: {error.name} is missing. {cure}") from None
     finally:
-        gc.freeze()  # nor is there any need to look on the way out
+        gc.freeze()  # there is no need to look for garbage on the way out

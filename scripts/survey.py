@@ -31,13 +31,14 @@ def _calls(make: Maker, rows: int, columns: int, warm: bool, results: Connection
     os.setsid()  # so that a command is stopped together with its parent
     call = make(rows, columns)
     results.send(None)
-    spent = 0.0
-    for number in range(5 if warm else 1):
+    taken: list[float] = []
+    for _ in range(5 if warm else 1):
         start = time.perf_counter()
         call()
-        results.send(taken := time.perf_counter() - start)
-        spent += taken
-        if number and spent > _ENOUGH:
+        taken.append(time.perf_counter() - start)
+        results.send(taken[-1])
+        # A call that is far slower than the first has compiled, and so is not yet warm.
+        if taken[1:] and sum(taken) > _ENOUGH and taken[-1] < 1.3 * taken[0]:
             break
 
 

@@ -24,7 +24,7 @@ _COMPILATION, _COMPILED_CALL = 2e6, 500
 _LARGE_CALL = 10_000  # rows
 _forgone: defaultdict[tuple, float] = defaultdict(float)
 _CHUNK_NUMBERS = 2**19
-_PREDICTED_TOGETHER = 4096
+_PREDICTED_TOGETHER = 2048
 LEAST_SPARSE_TERMS = 2**17  # narrower sparse rows are padded to this, and share one compilation
 
 
@@ -102,18 +102,20 @@ def _model(family: Family, belief: Belief, drift: Array) -> GLM:
 
 
 def expected(predictive: Predictive, compiled: bool) -> Array:
-    """`predictive.mean()`. Only a softmax costs enough to be worth compiling."""
+    """`predictive.mean()`, in chunks that stay in the cache. Only a softmax is worth compiling."""
+    family, *arrays = vars(predictive).values()
     count, size = len(predictive.predictor_means), _PREDICTED_TOGETHER
-    if not compiled or count < size / 4 or not predictive.family.predictor_shape:
-        return predictive.mean()
+
+    def of_rows(kind: Any, at: Any) -> Array:
+        return kind(family, *(x if x is None else x[at] for x in arrays)).mean()
+
+    starts = range(0, max(count, 1), size)
+    if not compiled or count < size / 2 or not family.predictor_shape:
+        return np.concatenate([of_rows(Predictive, slice(i, i + size)) for i in starts])
     import jax
 
     import accel
 
-    def of_chunk(start: int) -> Array:
-        at = np.minimum(np.arange(start, start + size), count - 1)
-        family, *arrays = vars(predictive).values()
-        return accel.Predictive(family, *(x if x is None else x[at] for x in arrays)).mean()
-
     with jax.enable_x64(True):
-        return np.concatenate([of_chunk(start) for start in range(0, count, size)])[:count]
+        chunks = (np.minimum(np.arange(i, i + size), count - 1) for i in starts)
+        return np.concatenate([of_rows(accel.Predictive, at) for at in chunks])[:count]
