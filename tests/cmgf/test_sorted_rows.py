@@ -79,7 +79,8 @@ def test_the_command_learns_a_sorted_file_again_with_a_compact_model():
     assert means(view) == pytest.approx(means(dense), abs=0.12)
 
 
-def test_the_command_resumes_on_a_sorted_file_and_on_rows_added_to_it():
+def test_the_command_resumes_on_a_sorted_file_and_on_rows_added_to_it(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**15)  # so that no table stays in memory
     parts = [base(3000), sorted_base(9000, seed=1), sorted_base(5000, seed=2)]
     write("first.csv", *parts[0])
     fit("first.csv -t y -o model")
