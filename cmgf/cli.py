@@ -46,7 +46,7 @@ def demo(
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Imports make many objects and no garbage, and looking for some slows them by a fifth."""
+    """Imports make many objects and no garbage, so looking for some only slows them."""
     gc.disable()
     try:
         yield

@@ -71,13 +71,12 @@ class Predictive(PredictorDistribution):
         tail = self.interval_tail(level)
         if isinstance(self.family, Normal):
             return self.normal_interval(tail)
-        family, *arrays = vars(self).values()
         ends = np.empty((2, len(self.predictor_means)))
         with np.errstate(invalid="ignore", over="ignore"):  # a vague rate has no finite moments
             tiers = self.tiers(NUMPY, self.mean())
             for tier, order in enumerate(quadrature.CDF_ORDERS):
                 rows = tiers == tier
-                part = Predictive(family, *(x if x is None else x[rows] for x in arrays))
+                part = self.take(rows)
                 bracket = part.bracket(NUMPY, *part._moments(), tail)
                 ends[:, rows] = [part._quantile(p, order, *bracket) for p in (tail, 1 - tail)]
         return ends[0], ends[1]

@@ -102,20 +102,16 @@ def _model(family: Family, belief: Belief, drift: Array) -> GLM:
 
 
 def expected(predictive: Predictive, compiled: bool) -> Array:
-    """`predictive.mean()`, in chunks that stay in the cache. Only a softmax is worth compiling."""
-    family, *arrays = vars(predictive).values()
+    """`predictive.mean()`, in chunks, to bound memory. Only a softmax is worth compiling."""
     count, size = len(predictive.predictor_means), _PREDICTED_TOGETHER
-
-    def of_rows(kind: Any, at: Any) -> Array:
-        return kind(family, *(x if x is None else x[at] for x in arrays)).mean()
-
     starts = range(0, max(count, 1), size)
-    if not compiled or count < size / 2 or not family.predictor_shape:
-        return np.concatenate([of_rows(Predictive, slice(i, i + size)) for i in starts])
+    if not compiled or count < size / 2 or not predictive.family.predictor_shape:
+        return np.concatenate([predictive.take(slice(i, i + size)).mean() for i in starts])
     import jax
 
     import accel
 
     with jax.enable_x64(True):
         chunks = (np.minimum(np.arange(i, i + size), count - 1) for i in starts)
-        return np.concatenate([of_rows(accel.Predictive, at) for at in chunks])[:count]
+        mirror = accel.Predictive(**vars(predictive))
+        return np.concatenate([mirror.take(at).mean() for at in chunks])[:count]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -37,6 +37,11 @@ class PredictorDistribution(Node):
     def has_many_classes(self) -> bool:
         """Whether to average the softmax over points: matching every class in turn costs k^4."""
         return math.prod(self.family.predictor_shape) > 16
+
+    def take(self, rows: Any) -> Self:
+        """The predictions for these rows alone."""
+        family, *arrays = vars(self).values()
+        return type(self)(family, *(x if x is None else x[rows] for x in arrays))
 
     def observed(self, inspector: Inspector, y: Any) -> Rows:
         """y, validated as these rows' observations."""
