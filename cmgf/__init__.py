@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cmgf.bandits.bandit import Bandit
     from cmgf.estimators.classifier import OnlineClassifier
-    from cmgf.estimators.loading import load
     from cmgf.estimators.regressor import OnlineRegressor
     from cmgf.limits import OrderWarning
+    from cmgf.loading import load
     from cmgf.sharding.fitting import fit_shards
 
 __all__ = ["Bandit", "OnlineClassifier", "OnlineRegressor", "OrderWarning", "fit_shards", "load"]
@@ -22,7 +22,7 @@ _HOMES = {
     "OnlineRegressor": "cmgf.estimators.regressor",
     "OrderWarning": "cmgf.limits",
     "fit_shards": "cmgf.sharding.fitting",
-    "load": "cmgf.estimators.loading",
+    "load": "cmgf.loading",
 }
 SHARDING_MODULES = ("dask", "distributed", "cryptography")
 
@@ -39,10 +39,13 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cmgf' has no attribute {name!r}")
     try:
-        return getattr(import_module(_HOMES[name]), name)
+        home = import_module(_HOMES[name])
+        if name != "OrderWarning" and find_spec("numba") is None:  # it is imported only later
+            raise ModuleNotFoundError("No module named 'numba'", name="numba")
+        return getattr(home, name)
     except ModuleNotFoundError as error:
         missing = str(error.name).partition(".")[0]
-        if missing not in ("sklearn", "narwhals", "threadpoolctl", *SHARDING_MODULES):
+        if missing not in ("sklearn", "narwhals", "numba", "threadpoolctl", *SHARDING_MODULES):
             raise
         extra = "dask" if name == "fit_shards" else "app"
         cure = f'pip install ".[{extra}]"'

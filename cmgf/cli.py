@@ -2,6 +2,7 @@
 
 import gc
 import io
+import logging
 import math
 import sys
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ def _importing() -> Iterator[None]:
     gc.disable()
     try:
         yield
-        import_module("cmgf.estimators.loading")
+        import_module("cmgf.loading")
     finally:
         gc.enable()
 
@@ -255,11 +256,25 @@ def report(
     print(report(model, output or model.with_suffix(".html")))
 
 
+def _announce_compiling() -> None:
+    """Have the kernel say once, on standard error, that it is compiling."""
+
+    def announce(record: logging.LogRecord) -> bool:
+        print(record.getMessage(), file=sys.stderr)
+        logger.setLevel(logging.WARNING)
+        return False
+
+    logger = logging.getLogger("cmgf.kernel")
+    logger.setLevel(logging.INFO)
+    logger.addFilter(announce)
+
+
 def main() -> None:
     """Run the command, reporting bad input and file errors in one line."""
     for stream in (sys.stdout, sys.stderr):  # a table may hold what the terminal cannot show
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    _announce_compiling()
     try:
         app()
     except (ValueError, OSError) as error:

@@ -1,10 +1,10 @@
 """Moment matching for a label of 0 or 1, with the arguments and results of `tilted`.
 
-By symmetry, a label of 0 is a label of 1 whose predictor has the other sign. Terms run along
-the last axis, where a row's sum has the same bits whichever other rows are with it.
+By symmetry, a label of 0 is a label of 1 whose predictor has the other sign. The terms of
+each sum run along the last axis.
 """
 
-from math import erfc, exp, log, pi, sqrt
+from math import pi, sqrt
 
 import numpy as np
 from scipy.special import erfcx
@@ -18,14 +18,9 @@ from refimpl.model.rows import Site
 # log Z, with alpha = dlogZ/dmean and beta = -d2logZ/dmean2.
 Derivatives = tuple[Array, Array, Array]
 
-_NODES = np.transpose(quadrature.hermite(LABEL_ORDER)).tolist()
-_TERMS = [(w, s**-2) for w, s in np.transpose(quadrature.PROBIT_MIXTURES["logit"]).tolist()]
-
 
 def match_moments(link: str, y: Array, mean: Array, variance: Array) -> tuple[Site, Array]:
     """The site and log Z of one label or of many."""
-    if link == "logit" and isinstance(mean, float) and not np.ndim(y):
-        return match_one(float(y), mean, variance)
     sign, variance = 2 * y - 1, np.asarray(variance)
     signed = sign * mean
     narrow = (variance <= LABEL_VARIANCE) & (abs(signed) <= LABEL_MEAN) & (link == "logit")
@@ -73,44 +68,3 @@ def _by_probits(link: str, mean: Array, variance: Array) -> Derivatives:
     beta = alpha**2 + np.vecdot(density * slopes * z, weights) / total
     log_z = np.log(total) - offset + np.where(reflect, mean + variance / 2, 0)
     return log_z, np.where(reflect, 1 - alpha, alpha), beta
-
-
-def match_one(y: float, mean: float, variance: float) -> tuple[Site, float]:
-    """`match_moments` for one logistic label, in plain floats: a tenth of the time of arrays."""
-    sign, mean, variance = 2 * y - 1, float(mean), float(variance)
-    narrow = variance <= LABEL_VARIANCE and abs(mean) <= LABEL_MEAN
-    log_z, alpha, beta = (_one_by_nodes if narrow else _one_by_probits)(sign * mean, variance)
-    beta = max(beta, 0.0)
-    shrink = max(1 - beta * variance, 1 / (1 + variance / 4))
-    return Site.from_derivatives(sign * alpha, beta, shrink, mean), log_z
-
-
-def _one_by_nodes(mean: float, variance: float) -> Derivatives:
-    sd, total, first, second = sqrt(variance), 0.0, 0.0, 0.0
-    for node, weight in _NODES:
-        odds = exp(node * sd + mean)
-        q = 1.0 / (1.0 + odds)
-        term = weight * odds * q
-        total += term
-        first += term * q
-        second += term * q * q
-    alpha = first / total
-    return log(total), alpha, alpha * alpha - (2 * second - first) / total
-
-
-def _one_by_probits(mean: float, variance: float) -> Derivatives:
-    reflect = mean < -variance / 2
-    centre = -mean - variance if reflect else mean
-    if not centre > -20 * sqrt(1 + variance):  # the terms would underflow
-        return _by_probits("logit", np.float64(mean), np.float64(variance))
-    total, first, second, root_half = 0.0, 0.0, 0.0, sqrt(0.5)
-    for weight, inverse_square in _TERMS:
-        slope = 1.0 / sqrt(inverse_square + variance)
-        z = slope * centre
-        density = weight * slope * exp(-0.5 * z * z)
-        total += weight * erfc(-root_half * z)
-        first += density
-        second += density * slope * z
-    alpha = sqrt(2 / pi) * first / total
-    log_z = log(total / 2) + (mean + variance / 2 if reflect else 0.0)
-    return log_z, 1 - alpha if reflect else alpha, alpha**2 + sqrt(2 / pi) * second / total

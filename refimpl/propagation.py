@@ -4,6 +4,8 @@ A sweep divides each row's site out of the posterior, matches moments against wh
 multiplies the new site in. All rows go at once, so their order cannot matter.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -21,6 +23,9 @@ from refimpl.model.inspector import Inspector, whole_number
 from refimpl.model.results import FitResult
 from refimpl.model.rows import Likelihood, RowOptions, Rows, Site
 from refimpl.model.specs import GLM
+
+# Gives some rows' sites and log Z, from the means and the variances of their predictors.
+Matcher = Callable[[Array, Array], tuple[Site, Array]]
 
 
 class ExpectationPropagation:
@@ -69,9 +74,14 @@ def propagate(
     current: Site,
     tolerance: float,
     max_sweeps: int,
+    match: Matcher | None = None,
 ) -> Revision:
-    """Revise the sites of `rows`, which `start` already holds, along with anything else."""
-    likelihood, design = Likelihood(NUMPY, family, rows), Design(rows, family.predictor_shape)
+    """Revise the sites of `rows`, which `start` already holds, along with anything else.
+
+    `match` stands in for `sites.match_moments` on these rows, if it is given.
+    """
+    match = match or partial(sites.match_moments, Likelihood(NUMPY, family, rows))
+    design = Design(rows, family.predictor_shape)
     identity = np.eye(len(start.mean))
     state = Revision(Whitened(np.zeros(len(identity)), identity), current, None, np.inf, 0)
     damping = 1.0
@@ -79,7 +89,7 @@ def propagate(
         belief, current = state.change.over(start), state.sites
         means, variances = design.times(belief.mean) + design.offsets, design.variances(belief.root)
         cavity_means, cavity_variances = sites.cavities(current, means, variances)
-        proposed, _ = sites.match_moments(likelihood, cavity_means, cavity_variances)
+        proposed, _ = match(cavity_means, cavity_variances)
         difference = Site(proposed.precision - current.precision, proposed.shift - current.shift)
 
         # The differences as one Gaussian factor, in coordinates where the belief is N(0, I).
@@ -95,10 +105,12 @@ def propagate(
     return state
 
 
-def revise(family: Family, belief: Belief, rows: Rows, current: Site) -> tuple[Belief, Site, Array]:
+def revise(
+    family: Family, belief: Belief, rows: Rows, current: Site, match: Matcher | None = None
+) -> tuple[Belief, Site, Array]:
     """Replay's revision: a few sweeps over the remembered rows. The belief keeps its form."""
     start = beliefs.square_root(belief)
-    end = propagate(family, start, rows, current, replay.TOLERANCE, replay.SWEEPS)
+    end = propagate(family, start, rows, current, replay.TOLERANCE, replay.SWEEPS, match)
     revised = end.change.over(start)
     if isinstance(belief, Gaussian):
         revised = Gaussian(revised.mean, revised.covariance)

@@ -72,7 +72,7 @@ def _calls() -> Iterator[tuple[str, Callable[[], Any]]]:
 def refusals() -> Iterator[tuple[str, float, str]]:
     """Each input's name, the seconds until its `LimitError`, and the message."""
     import cmgf.commands.fit
-    import cmgf.estimators.loading  # noqa: F401 (so that no time is an import's)
+    import cmgf.loading  # noqa: F401 (so that no time is an import's)
     from refimpl import LimitError
 
     with tempfile.TemporaryDirectory() as folder:

@@ -1,47 +1,44 @@
 """The loss of a regression that ignores every column, to set the model's loss beside."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
-from scipy import stats
+
+from cmgf.arrays import Vector
+from cmgf.features.stats import ColumnStats
+from cmgf.responses.base import Response
 
 
 @dataclass
 class Baseline:
-    """The mean per unit of size (exposure or trials) so far, and the scatter about it."""
+    """The weight of the rows so far, and the statistics of y per unit of exposure or trials."""
 
     weight: float = 0.0
-    size: float = 0.0
-    mean: float = 0.0
-    scatter: float = 0.0
-    squared_size: float = 0.0
+    target: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1))
 
-    @property
-    def variance(self) -> float:
-        return self.scatter / (self.weight or 1)
+    @classmethod
+    def from_json(cls, numbers: list[float]) -> Self:
+        """The baseline that `to_json` gave, in this release or an earlier one."""
+        if not numbers:
+            return cls()
+        weight, size, mean, squares, *squared_size = numbers
+        if squared_size and squared_size[0]:
+            # Up to release 0.2, the squares were those of y itself about mean times size.
+            squares = weight * mean + (squares - mean * size) * size / squared_size[0]
+        total, means, sums = np.array([[size], [mean], [max(squares, 0)]])
+        return cls(weight, replace(ColumnStats.empty(1), total=total, mean=means, squares=sums))
+
+    def to_json(self) -> list[float]:
+        target = self.target
+        return [self.weight, *np.ravel([target.total, target.mean, target.squares]).tolist()]
 
     def learn_then_score(
-        self, family: str, y: np.ndarray, sizes: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
+        self, response: Response, y: Vector, sizes: Vector, weights: Vector
+    ) -> Vector:
         """Each row's log probability under the family with these moments, theirs included."""
         if not weights @ sizes:
             return np.zeros(len(y))
-        before = self.mean
-        self.weight += float(weights.sum())
-        self.size += float(weights @ sizes)
-        self.mean += float(weights @ (y - before * sizes)) / self.size
-        means = self.mean * sizes
-        self.scatter += float(weights @ (y - means) ** 2)
-        self.scatter += self.squared_size * (self.mean - before) ** 2
-        self.squared_size += float(weights @ sizes**2)
-        excess = self.scatter - self.mean * self.size
-        if family == "normal":
-            scores = stats.norm.logpdf(y, means, self.variance**0.5 or 1)
-        elif family == "binomial":
-            scores = stats.binom.logpmf(y, sizes, np.clip(self.mean, 0, 1))
-        elif family == "negative_binomial" and excess > 0:
-            shape = self.mean**2 * self.squared_size / excess
-            scores = stats.nbinom.logpmf(y, shape, shape / (shape + means))
-        else:
-            scores = stats.poisson.logpmf(y, means)
-        return scores
+        self.weight += float(weights @ (sizes > 0))
+        self.target = response.observed(self.target, y, sizes, weights)
+        return response.baseline(self.target, self.weight, y, sizes)

@@ -8,7 +8,7 @@ import cmgf
 from cmgf.commands import terminal
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.files import check_output, load_model, reading
-from cmgf.commands.learning import Learner
+from cmgf.commands.learning import Training
 from cmgf.commands.notes import Notes
 from cmgf.commands.overview import overview
 from cmgf.commands.wording import counted
@@ -52,15 +52,14 @@ def fit(
             model, (notes, table, survey) = saved, _take_up(saved, path, dialect, options)
         total = survey.rows if table.rereadable else None
         notes.history.expect(survey.rows)
-        model._expected_rows = survey.rows
-        learner = Learner(model, notes, table, checkpoint, lambda n, rows: bar(n, rows, total))
-        remarks = _learn(learner)
-    learner.keep()
-    model = learner.model
+        training = Training(model, notes, table, checkpoint, lambda n, rows: bar(n, rows, total))
+        remarks = _learn(training)
+    training.keep()
+    model = training.model
     if output is not None:
         model.save(output, notes=notes.to_json())
-    if learner.unlabelled:
-        remarks.append(f"Skipped {counted(learner.unlabelled, 'row')} with no target.")
+    if training.unlabelled:
+        remarks.append(f"Skipped {counted(training.unlabelled, 'row')} with no target.")
     remarks += unsaved(output or checkpoint)
     source = f"Read {counted(notes.cursor.rows, 'row')} ({table.format})."
     remarks = [source, *table.remarks, *survey.remarks, *remarks]
@@ -121,10 +120,10 @@ def _take_up(
     return replace(notes, schema=schema, options=notes.options | options), table, survey
 
 
-def _learn(learner: Learner) -> list[str]:
+def _learn(training: Training) -> list[str]:
     """Learn the rows that are new to the model. Returns what the user should know of it."""
-    notes, table, remarks = learner.notes, learner.table, []
-    known, values = notes.cursor.resumed(learner.values())
+    notes, table, remarks = training.notes, training.table, []
+    known, values = notes.cursor.resumed(training.values())
     if known:
         remarks.append(f"Resumed after the first {notes.cursor.rows:,}, which were learnt before.")
     elif notes.cursor.rows and not notes.cursor.finished and table.rereadable:
@@ -137,20 +136,20 @@ def _learn(learner: Learner) -> list[str]:
     may_reread = notes.options["drift"] == 0 and table.rereadable
     # A sharded fit leaves no history, so its rows show in the model's count alone.
     has_all_rows = notes.cursor.rows == max(
-        notes.history.rows, getattr(learner.model, "n_rows_", 0)
+        notes.history.rows, getattr(training.model, "n_rows_", 0)
     )
     # Only rows in a harmless order are checkpointed part way, so a stopped fit's need no look.
     stopped = known and not notes.cursor.finished
-    if may_reread and not has_all_rows and not stopped and learner.finds_new_rows_ordered():
-        learner.stream_shuffled(values)
+    if may_reread and not has_all_rows and not stopped and training.finds_new_rows_ordered():
+        training.stream_shuffled(values)
         remarks.append("The new rows were ordered by the target, and so were learnt shuffled.")
     else:
-        learner.stream(values)
+        training.stream(values)
     if not notes.cursor.rows:
         raise InputError("no row has a target")
     unsettled = may_reread and has_all_rows and not notes.cursor.finished
-    if unsettled and (learner.model.covariance_ == "dense" or learner.order.matters):
-        learner.keep()
-        learner.settle()
+    if unsettled and (training.model.covariance_ == "dense" or training.order.matters):
+        training.keep()
+        training.settle()
     notes.cursor.finished = True
     return remarks

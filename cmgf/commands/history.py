@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logit, xlogy
 
 from cmgf.commands.baseline import Baseline
+from cmgf.responses.base import Response
 
 MAX_STAGES = 64
 _FEWEST_ROWS = 16
@@ -50,7 +51,7 @@ class History:
 
     def add_values(
         self,
-        family: str,
+        response: Response,
         given: dict[str, Any],
         predicted: np.ndarray,
         weights: np.ndarray,
@@ -58,16 +59,17 @@ class History:
     ) -> None:
         """Record a regressor's rows, their `predicted` means, and their weighted `scores`."""
         y = given["y"]
-        baseline = Baseline(*self.baseline)
+        baseline = Baseline.from_json(self.baseline)
         sizes = given.get("trials", given.get("exposure", np.ones(len(y))))
-        base_scores = baseline.learn_then_score(family, y, sizes, weights)
-        if family == "normal":
+        base_scores = baseline.learn_then_score(response, y, sizes, weights)
+        if response.is_gaussian:
             # Until the noise has a scale, one row's density can outweigh thousands.
             weights = weights * (self.rows + np.arange(len(y)) >= _FEWEST_ROWS)
         used = weights > 0
         self._add(weights, -scores[used].sum(), [-weights[used] @ base_scores[used]])
-        self.baseline = list(vars(baseline).values())
-        self.unit = self.unit or [baseline.mean, baseline.variance**0.5 or 1.0]
+        self.baseline = baseline.to_json()
+        target = baseline.target
+        self.unit = self.unit or [float(target.mean[0]), float(target.variance[0]) ** 0.5 or 1.0]
         distances = (predicted - self.unit[0]) / self.unit[1]
         self._bin(16 * np.arcsinh(distances.clip(-1e9, 1e9)), weights, predicted, y)
 

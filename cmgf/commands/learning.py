@@ -11,7 +11,7 @@ import numpy as np
 
 from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
-from cmgf.commands.order import Order
+from cmgf.features.stats import Order
 from cmgf.limits import OrderWarning
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Table
@@ -24,7 +24,7 @@ def labelled(values: Chunk) -> Chunk:
 
 
 @dataclass
-class Learner:
+class Training:
     """`progress` is told the number of the pass, and the rows that it has done."""
 
     model: Any
@@ -44,7 +44,7 @@ class Learner:
             unlabelled += values.columns[0].null_count
             values = labelled(values)
             if len(values.rows):
-                order.add(as_numbers(values.columns[0]))
+                order = order.updated(as_numbers(values.columns[0]))
                 yield values
         self.unlabelled, self.order = unlabelled, order
 
@@ -83,7 +83,7 @@ class Learner:
         self.notes.looks_sorted |= any(w.category is OrderWarning for w in caught)
         weights = given.get("sample_weight", np.ones(len(scores)))
         if schema.classes is None:
-            history.add_values(schema.family, given, predicted, weights, scores)
+            history.add_values(schema.response, given, predicted, weights, scores)
         else:
             history.add_labels(given["y"][:, None] == self.model.classes_, predicted, weights)
 
@@ -121,7 +121,7 @@ class Learner:
         """Whether the order matters of the rows that the model has yet to learn."""
         order = Order()
         for values in self._after(self.notes.cursor.rows):
-            order.add(as_numbers(values.columns[0]))
+            order = order.updated(as_numbers(values.columns[0]))
         return order.matters
 
     def stream_shuffled(self, values: Iterator[Chunk]) -> None:

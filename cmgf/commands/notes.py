@@ -51,7 +51,8 @@ class Notes:
 
 def _schema_of(model: Any) -> Schema:
     classes = model.classes_.tolist() if hasattr(model, "classes_") else None
-    family = model.family if classes is None else ("bernoulli", "categorical")[len(classes) > 2]
+    if not (family := model._state.response.name):
+        raise InputError("the model was given a Family object in Python: use it there")
     named = hasattr(model, "feature_names_in_")
     kinds = model.column_kinds_ if model.n_features_in_ <= MAX_COLUMNS else {}
     features = [

@@ -4,20 +4,7 @@ from typing import Any
 
 from cmgf.commands.notes import Notes
 from cmgf.commands.wording import counted
-
-_FAMILIES = {
-    "bernoulli": "logistic regression",
-    "categorical": "softmax regression",
-    "normal": "linear regression",
-    "poisson": "Poisson regression",
-    "negative_binomial": "negative binomial regression",
-    "binomial": "binomial regression",
-}
-_GUESSES = {
-    "normal": "The target holds measurements",
-    "poisson": "The target holds counts",
-    "negative_binomial": "The target holds counts that vary more than Poisson's",
-}
+from cmgf.responses.table import RESPONSES
 
 
 def overview(model: Any, notes: Notes) -> dict[str, Any]:
@@ -51,19 +38,19 @@ def overview(model: Any, notes: Notes) -> dict[str, Any]:
 def headline(view: dict[str, Any]) -> str:
     """What kind of model it is, and of what."""
     subject = view["target"] or "the target"
-    if view["family"] == "bernoulli":
+    if len(view["classes"] or ()) == 2:
         subject += f" = {view['classes'][1]} (against {view['classes'][0]})"
     elif view["classes"]:
         subject += f" ({len(view['classes'])} classes)"
-    kind = _FAMILIES[view["family"]]
+    kind = RESPONSES[view["family"]].title
     return f"{kind[0].upper()}{kind[1:]} of {subject} on {counted(view['rows'], 'row')}"
 
 
 def facts(view: dict[str, Any]) -> list[str]:
     """The choices that were made for the user, and how the model was fitted."""
     lines = [_covariance(view)]
-    if view["family_guessed"] and view["family"] in _GUESSES:
-        lines.append(f"{_GUESSES[view['family']]}. If not, pass --family (categorical for labels).")
+    if view["family_guessed"] and (evidence := RESPONSES[view["family"]].evidence):
+        lines.append(f"{evidence}. If not, pass --family (categorical for labels).")
     if (
         view["family_guessed"]
         and len(view["classes"] or ()) > 2

@@ -13,14 +13,6 @@ from cmgf.files import replacing
 
 _PATHS = 9
 _OPEN_ROWS = 20
-_SCALES = {
-    "bernoulli": "log odds",
-    "binomial": "log odds",
-    "categorical": "class's score",
-    "normal": "target",
-    "poisson": "log of the mean",
-    "negative_binomial": "log of the mean",
-}
 
 
 def report(source: Path, output: Path) -> Path:
@@ -44,7 +36,7 @@ def report(source: Path, output: Path) -> Path:
         headline=overview.headline(view),
         facts=overview.facts(view),
         caution=overview.caution(view),
-        scale=_SCALES[view["family"]],
+        scale=notes.schema.response.predictor_name,
         label=label,
         rounded=rounded,
         first=effects[:_OPEN_ROWS],

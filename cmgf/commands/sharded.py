@@ -18,7 +18,8 @@ from cmgf.commands.learning import labelled
 from cmgf.commands.notes import Notes
 from cmgf.commands.overview import overview
 from cmgf.commands.wording import counted
-from cmgf.sharding import clusters, crew
+from cmgf.responses.table import NORMAL
+from cmgf.sharding import clusters, scheduling
 from cmgf.sharding.suitability import check_shardable
 from cmgf.tables.choosing import choose
 from cmgf.tables.pooling import Findings, PooledSurvey
@@ -41,7 +42,7 @@ def fit(
     options, paths = DEFAULTS | options, _matches(pattern)
     if workers and scheduler:
         raise InputError("--workers starts a cluster and --scheduler uses one: give one of them")
-    check_shardable(new_model(Schema("normal", [], []), options))
+    check_shardable(new_model(Schema(NORMAL.name, [], []), options))
     check_output(output, *paths)
     first = _first_table(paths, dialect, options.get("target"))
     with reading(first.path):
@@ -114,7 +115,9 @@ def _survey(
     # No column is the target yet, so a file without a header must have them all.
     layout = Schema("", [Column("", "y", "number")], first.names, first.has_header)
     task = partial(_findings, layout, columns, levels)
-    findings = crew.total(client, Findings.plus, crew.each(client, task, first.dialect, paths))
+    findings = scheduling.total(
+        client, Findings.plus, scheduling.each(client, task, first.dialect, paths)
+    )
     return PooledSurvey(first, findings, layout)
 
 

@@ -1,13 +1,16 @@
 """Logistic and softmax regression."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from cmgf.arrays import Matrix, Vector
 from cmgf.estimators.events import EventEstimator
-from cmgf.estimators.labels import Labels
-from refimpl.model.arrays import Array
+from cmgf.locking import locked
+from cmgf.responses.base import Response
+from cmgf.responses.classes import Classes
+from cmgf.responses.labels import Label, Labels
+
+_NO_LABELS = Classes(Labels((), declared=False))
 
 
 class OnlineClassifier(ClassifierMixin, EventEstimator):
@@ -36,68 +39,70 @@ class OnlineClassifier(ClassifierMixin, EventEstimator):
         self.fit_intercept = fit_intercept
         self.covariance = covariance
 
-    def _family(self) -> str:
-        return "classes"
+    def _response(self) -> Response:
+        return _NO_LABELS
 
     @property
-    def _classes(self) -> Labels:
-        assert self._learner and self._labels
-        return self._labels
+    def _labels(self) -> Labels:
+        labels = self._state.response.labels
+        assert labels
+        return labels
 
     @property
-    def classes_(self) -> Array:
-        return np.array([self._classes.padded[code] for code in self._classes.order])
+    def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
+        labels = self._labels
+        return np.array([labels.padded[code] for code in labels.order])
 
     @property
-    def coef_(self) -> Array:
+    def coef_(self) -> Matrix:
         """The weights' means: (1, terms) for two classes, else (classes, terms)."""
         return self._weights()[1]
 
     @property
-    def intercept_(self) -> Array:
+    def intercept_(self) -> Vector:
+        """The intercepts' means: (1,) for two classes, else (classes,)."""
         return self._weights()[0]
 
-    def predict_proba(self, X: Any, times: Any = None) -> Array:
+    def predict_proba(self, X: object, times: object = None) -> Matrix:
         """Each class's probability, averaged over the posterior: (rows, classes)."""
-        return self._shaped(self._predicted(X, {"times": times}, lambda each: each.mean(False)))
+        return self._expected(X, {"times": times})
 
-    def predict(self, X: Any, times: Any = None) -> Array:
-        """The most probable class, among those that have been seen or named."""
-        probabilities, labels = self.predict_proba(X, times), self._classes
+    @locked
+    def predict(self, X: object, times: object = None) -> np.ndarray:
+        """The most probable class of each row, among those that have been seen or named."""
+        probabilities, labels = self.predict_proba(X, times), self._labels
         if len(labels.known) == 1:
             return np.full(len(probabilities), labels.known[0])
         return self.classes_[probabilities.argmax(axis=1)]
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, times: Any = None
-    ) -> tuple[Array, Array]:
-        """The ends of a credible interval for each probability of `predict_proba`."""
-        ends = self._predicted(
-            X, {"times": times}, lambda each: np.stack(each.collapsed().mean_interval(level), 1)
-        )
-        first, second = self._shaped(ends[:, 0]), self._shaped(ends[:, 1])
-        return np.minimum(first, second), np.maximum(first, second)
+        self, X: object, level: float = 0.95, times: object = None
+    ) -> tuple[Matrix, Matrix]:
+        """The low and high ends of a credible interval for each probability of `predict_proba`."""
+        return self._interval(X, {"times": times}, lambda each: each.mean_interval(level))
 
-    def predict_proba_one(self, x: Any, **options: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: object, **options: object) -> dict[Label, float]:
         """Each class's probability for one dict or 1-D array. Before any learning, even odds."""
-        if "_state" not in self.__dict__:
-            return {0: 0.5, 1: 0.5}
-        mean, labels = self._expected_one(x, options), self._labels
-        assert labels
-        if len(labels.padded) > 2:
-            return dict(zip(labels.padded, mean, strict=True))
+        with self._lock:
+            if (learner := self._learner) is None:
+                return {0: 0.5, 1: 0.5}
+            events, labels = learner.events or self._open_events(), learner.state.response.labels
+            assert labels
+            if not (events and (chance := events.expected(x, options)) >= 0):
+                chances = self._expected(self._event(x, learning=False), options)[0].tolist()
+                return {
+                    labels.padded[code]: p for code, p in zip(labels.order, chances, strict=True)
+                }
+            if len(labels.padded) > 2:
+                chances = events.buffers.foreseen.expected[0].tolist()
+                return dict(zip(labels.padded, chances, strict=True))
         first, second = labels.padded
         if labels.order[0]:
-            return {second: mean, first: 1 - mean}
-        return {first: 1 - mean, second: mean}
+            return {second: chance, first: 1 - chance}
+        return {first: 1 - chance, second: chance}
 
-    def predict_one(self, x: Any, **options: Any) -> Any:
+    def predict_one(self, x: object, **options: object) -> Label:
         """The most probable class for one dict or 1-D array."""
         probabilities = self.predict_proba_one(x, **options)
         return max(probabilities, key=probabilities.__getitem__)
-
-    def _shaped(self, means: Array) -> Array:
-        if means.ndim == 2:
-            return means
-        means = np.minimum(means, 1)
-        return np.stack([(1 - means, means)[code] for code in self._classes.order], axis=1)

@@ -2,125 +2,170 @@
 
 import os
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cmgf import storage
-from cmgf.engine.learner import Learner
-from cmgf.estimators.labels import Labels
+from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.estimators.summary import Summary, summarise
-from refimpl.model.arrays import Array
+from cmgf.learning import posterior
+from cmgf.learning.learner import Learner
+from cmgf.learning.state import State
+from cmgf.locking import Lockable, locked
+from cmgf.responses.base import Response
+from cmgf.storage import archive, schema
+from cmgf.storage.archive import Document
+from refimpl.model.gaussians import Belief
 
 
-class Fitted(BaseEstimator):
+class Fitted(Lockable, BaseEstimator):
     """The learnt attributes, each computed from the state when it is asked for."""
 
-    _state: Learner
-    _labels: Labels | None = None
+    _learner: Learner | None = None
 
-    def _family(self) -> str:
+    def _response(self) -> Response:
+        """The kind of target that the parameters ask for."""
         raise NotImplementedError
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)
+        return self._learner is not None
 
     @property
-    def _learner(self) -> Learner:
-        if "_state" not in vars(self):
+    def _fitted(self) -> Learner:
+        if self._learner is None:
             check_is_fitted(self)
-        return self._state
+        assert self._learner
+        return self._learner
 
-    def _adopt(self, learner: Learner, labels: Labels | None) -> None:
-        self._state, self._labels = learner, labels
+    @property
+    def _state(self) -> State:
+        return self._fitted.state
+
+    def _catch_up(self) -> Learner:
+        """The learner, once the bookkeeping has been done for any events that wait."""
+        if self._fitted.has_waiting:
+            self._learner = self._fitted.draft()
+        return self._fitted
+
+    @locked
+    def __getstate__(self) -> dict[str, object]:
+        state = dict(super().__getstate__())
+        del state["_lock"]
+        if self._learner:
+            state["_learner"] = self._catch_up().copy()
+        return state
 
     @property
     def n_features_in_(self) -> int:
-        return self._learner.vocabulary.width
+        """The number of columns."""
+        return self._state.encoder.width
 
     @property
-    def feature_names_in_(self) -> Array:
-        if self._learner.vocabulary.names is None:
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns' names, if the model learnt from frames or dicts."""
+        if (names := self._state.encoder.names) is None:
             raise AttributeError("feature_names_in_: the model was fitted on an array")
-        return np.array(self._learner.vocabulary.names, object)
+        return np.array(names, object)
 
     @property
     def column_kinds_(self) -> dict[str, str | None]:
         """Each column's kind: "number", "category", or None if it has only been missing."""
-        vocabulary = self._learner.vocabulary
-        return {vocabulary.name(j): vocabulary.kind(j) for j in range(vocabulary.width)}
+        encoder = self._state.encoder
+        return {encoder.column_name(j): encoder.kind(j) for j in range(encoder.width)}
 
     @property
+    @locked
     def n_rows_(self) -> int:
         """How many rows have been learnt."""
-        return self._learner.count
+        return self._fitted.count
 
     @property
+    @locked
     def log_evidence_(self) -> float:
         """log p(y | X): EP's estimate after `fit`, plus each streamed row's log probability."""
-        return self._learner.log_evidence
+        return self._fitted.log_evidence
 
     @property
+    @locked
     def drift_(self) -> float:
         """The drift in use: under "auto", the rate that has predicted best of late."""
-        learner = self._learner
-        return float(getattr(learner, "rates", [0.0])[np.argmax(learner.scores)])
-
-    @property
-    def _noise(self) -> float:
-        return float(softmax(self._learner.scores) @ self._learner.noises)
+        return float(self._fitted.upkeep.rates(self._state)[np.argmax(self._state.scores)])
 
     @property
     def covariance_(self) -> str | int:
         """The covariance in use: "dense", "diagonal" or a rank."""
-        return self._learner.covariance
+        beliefs = self._state.beliefs
+        return beliefs.rank or beliefs.form
 
     @property
     def n_weights_(self) -> int:
         """The number of weights, which is more than `summary` lists for a very wide model."""
-        learner = self._learner
-        return len(learner.places(False)) * learner.options.blocks
+        state = self._state
+        hashed = state.encoder.hashed.buckets if state.encoder.hashed else 0
+        return (state.encoder.named + hashed) * state.response.blocks
 
     @property
-    def posterior_(self) -> Any:
+    @locked
+    def posterior_(self) -> Belief:
         """The belief about the weights, in the user's units: intercept first, then by column."""
-        return self._posterior(listed=False)
+        return self._posterior(self._state.encoder.shown_places(), correlated=True)
 
-    def _posterior(self, listed: bool) -> Any:
-        posterior, labels = self._learner.posterior(listed), self._labels
+    def _posterior(self, places: Indices, correlated: bool) -> Belief:
+        belief, labels = (
+            posterior.posterior(self._state, places, correlated),
+            self._state.response.labels,
+        )
         # If the greater of two labels was seen first, it has the code 0.
-        flipped = labels and labels.order == [1, 0]
-        return replace(posterior, mean=-posterior.mean) if flipped else posterior
+        is_flipped = labels and labels.order == [1, 0]
+        return replace(belief, mean=-belief.mean) if is_flipped else belief
 
-    def _weights(self) -> tuple[Array, Array]:
+    @locked
+    def _weights(self) -> tuple[Vector, Matrix]:
         """The intercepts, (blocks,), and the other weights, (blocks, terms)."""
-        options = self._learner.options
-        means = self.posterior_.mean.reshape(options.blocks, -1)
-        return means[:, 0] * options.fit_intercept + 0.0, means[:, options.fit_intercept :]
+        state = self._state
+        means = self.posterior_.mean.reshape(state.response.blocks, -1)
+        if state.options.fit_intercept:
+            return means[:, 0], means[:, 1:]
+        return np.zeros(len(means)), means
 
+    @locked
     def summary(self, level: float = 0.95) -> Summary:
-        """Each weight and its credible interval, in the user's units, as a list of dicts.
+        """Each weight and its credible interval, in the user's units.
 
         A compact model leaves out hashed levels, and all but the commonest columns of an array.
-        """
-        learner, labels = self._learner, self._labels
-        classes = labels.known if labels and labels.blocks > 1 else (None,)
-        return summarise(learner, self._posterior(listed=True), classes, level)
 
-    def save(self, path: str | os.PathLike, notes: dict[str, Any] | None = None) -> None:
+        Parameters
+        ----------
+        level
+            The probability that an interval holds its weight.
+
+        Returns
+        -------
+        A list with a dict for each weight, which prints as a table.
+        """
+        weights = posterior.listed_weights(self._state)
+        places = np.array([weight.place for weight in weights], np.int64)
+        return summarise(self._state, weights, self._posterior(places, correlated=False), level)
+
+    def save(self, path: str | os.PathLike, notes: Document | None = None) -> None:
         """Write the model, with no training row. `cmgf.load` reads it, and it can go on learning.
 
-        `notes` is any JSON data of yours, and comes back as `notes_`.
+        Parameters
+        ----------
+        path
+            The file, which is replaced whole or not at all.
+        notes
+            Any JSON data of yours, which comes back as `notes_`.
         """
-        self._write(path, "model", self._learner.without_rows(), notes)
+        self._write(path, "model", notes)
 
-    def checkpoint(self, path: str | os.PathLike, notes: dict[str, Any] | None = None) -> None:
+    def checkpoint(self, path: str | os.PathLike, notes: Document | None = None) -> None:
         """`save`, with the rows that an exact resume needs. Only its owner can read the file."""
-        self._write(path, "checkpoint", self._learner, notes)
+        self._write(path, "checkpoint", notes)
 
-    def _write(self, path: str | os.PathLike, kind: str, learner: Learner, notes: Any) -> None:
+    @locked
+    def _write(self, path: str | os.PathLike, kind: str, notes: Document | None) -> None:
+        document = schema.described(self._catch_up(), with_rows=kind == "checkpoint")
         notes = getattr(self, "notes_", {}) if notes is None else notes
-        storage.write(path, kind, {"learner": learner, "labels": self._labels}, notes)
+        archive.write(path, kind, {"learner": document}, notes)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cmgf.engine.learner import Learner
+from cmgf.features.terms import NO_COLUMN, Weight
+from cmgf.learning.posterior import usual_steps
+from cmgf.learning.state import State
 from refimpl.model.gaussians import Belief
 
 _NUMBERS = ("mean", "sd", "low", "high")
@@ -26,18 +28,15 @@ class Summary(list[dict[str, Any]]):
         return "\n".join(lines)
 
 
-def summarise(learner: Learner, posterior: Belief, classes: tuple, level: float) -> Summary:
-    """The rows of a posterior that is in display order. A weight times its `scale` is an effect."""
-    vocabulary, places = learner.vocabulary, learner.places(listed=True)
-    terms = zip(map(vocabulary.term, places.tolist()), learner.scales(places).tolist(), strict=True)
-    numbers = np.array(
-        [posterior.mean, abs(posterior.variances) ** 0.5, *posterior.interval(level)]
-    )
-    summary, weights = Summary(), product(classes, terms)
-    for (label, ((j, kind, value), scale)), values in zip(weights, numbers.T.tolist(), strict=True):
-        column = None if kind == "intercept" else vocabulary.name(j)
-        names = {"number": column, "level": f"{column}={value}", "missing": f"{column} is missing"}
-        row = {"term": names.get(kind, kind), "column": column}
-        row |= {"level": value if kind == "level" else None, "class": label}
+def summarise(state: State, weights: list[Weight], posterior: Belief, level: float) -> Summary:
+    """A row for each class and weight of a posterior. A weight times its `scale` is an effect."""
+    labels = state.response.labels
+    classes = labels.known if labels and state.response.blocks > 1 else (None,)
+    scales = usual_steps(state, np.array([weight.place for weight in weights], np.int64)).tolist()
+    numbers = [posterior.mean, abs(posterior.variances) ** 0.5, *posterior.interval(level)]
+    summary, terms = Summary(), product(classes, zip(weights, scales, strict=True))
+    for (label, (weight, scale)), values in zip(terms, np.transpose(numbers).tolist(), strict=True):
+        column = None if weight.column == NO_COLUMN else state.encoder.column_name(weight.column)
+        row = {"term": weight.name, "column": column, "level": weight.level, "class": label}
         summary.append(row | dict(zip(_NUMBERS, values, strict=True)) | {"scale": scale})
     return summary

@@ -1,1 +1,1 @@
-"""From a user's table to a design matrix: columns, their terms, and their scaling."""
+"""From a user's table to coded cells: columns, their terms, their statistics and their scaling."""

@@ -1,7 +1,7 @@
 """Arrays, data frames and single events, read into one form."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -13,6 +13,8 @@ from sklearn.utils import check_array
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
 from refimpl.model.arrays import Array
+
+_NUMBERS = (float, int, Real, Decimal, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,23 +55,20 @@ def read_table(X: Any, wanted: tuple[str, ...] | None = None) -> Table:
     return _checked(Table(cells, tuple(str(each.name) for each in columns), levels), missing=True)
 
 
-def read_event(x: Any, names: tuple[str, ...] | None) -> Table:
+def read_event(x: object, names: tuple[str, ...] | None) -> Table:
     """A dict or a 1-D array as a table of one row. Any of `names` that a dict lacks is missing."""
-    if sparse.issparse(x) and x.shape[:-1] in ((), (1,)):
+    if isinstance(x, sparse.sparray | sparse.spmatrix) and x.shape[:-1] in ((), (1,)):
         return read_table(x.reshape(1, -1))
-    if not hasattr(x, "keys"):
-        if np.ndim(x) != 1:
-            raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")
+    if not hasattr(x, "items"):
+        if np.ndim(x) != 1:  # type: ignore[arg-type]
+            raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")  # type: ignore[arg-type]
         return read_table([x])
-    given: Mapping = dict.fromkeys(names or ()) | {str(name): cell for name, cell in x.items()}
+    given = dict.fromkeys(names or ()) | {str(name): cell for name, cell in x.items()}
     cells, levels = np.empty((1, len(given))), {}
     for j, (name, cell) in enumerate(given.items()):
-        if isinstance(cell, str):
-            cells[0, j], levels[j] = 0, [cell]
-        elif cell is None or isinstance(cell, Real | np.bool_):
-            cells[0, j] = cell
-        else:
-            raise InputError(f"x[{name!r}] is {cell!r}: a cell must be a number, text or None")
+        cells[:, j], found = _read_objects(name, [cell])
+        if found is not None:
+            levels[j] = found
     return _checked(Table(cells, tuple(given), levels), missing=True)
 
 
@@ -120,14 +119,22 @@ def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
     if dtype not in (nw.String, nw.Categorical, nw.Enum, nw.Object):
         raise InputError(f"column {column.name!r} is {dtype}: it must hold numbers, text or dates")
     values, codes = _factorised(column)
-    if dtype == nw.Object and not any(isinstance(value, str) for value in values):
-        try:
-            cells[present] = np.array(values, float)[codes]
-        except (TypeError, ValueError):
-            raise InputError(f"column {column.name!r} must hold numbers or text") from None
-        return cells, None
+    if dtype == nw.Object:
+        distinct, levels = _read_objects(column.name, values)
+        cells[present] = np.take(distinct, codes)
+        return cells, levels
     cells[present] = codes
     return cells, [level_name(value) for value in values]
+
+
+def _read_objects(name: str, values: list) -> tuple[list[float], list[str] | None]:
+    """The cell for each of a column's different values, and its levels if any value is text."""
+    if any(isinstance(value, str) for value in values):
+        return list(range(len(values))), [level_name(value) for value in values]
+    for value in values:
+        if value is not None and not isinstance(value, _NUMBERS):
+            raise InputError(f"column {name!r} holds {value!r}: it must hold numbers or text")
+    return [np.nan if value is None else float(value) for value in values], None
 
 
 def _factorised(column: nw.Series) -> tuple[list[Any], Array]:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from cmgf.engine.options import Options
+from cmgf.learning.options import Options
 from refimpl import InputError, LimitError
 
 _DENSE_ONLY = (
@@ -13,10 +12,10 @@ _DENSE_ONLY = (
 )
 
 
-def check_shardable(estimator: Any) -> Options:
+def check_shardable(estimator: object) -> Options:
     """The estimator's options, unless they rule sharding out."""
-    options = Options.checked(estimator._family(), 1, vars(estimator))
-    if options.drift != 0:
+    options = Options.checked(vars(estimator))
+    if options.drifts:
         raise InputError(
             "a model with drift cannot be fitted in shards: its weights follow the rows in their "
             "order, and shards are learnt side by side. Leave drift at 0, or fit in one process"

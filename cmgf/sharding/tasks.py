@@ -1,25 +1,25 @@
 """What a worker does with a shard. No task returns a row in a form that can leave the worker."""
 
-import copy
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cmgf.engine import rereading, threads
-from cmgf.engine.batches import joined
-from cmgf.engine.rereading import Totals
-from cmgf.estimators.intake import Intake
-from cmgf.sharding.census import Census
+from cmgf.learning import rereading, threads
+from cmgf.learning.intake import Batches, Intake
+from cmgf.learning.rereading import Totals
+from cmgf.learning.rows import chunks, joined
+from cmgf.responses.labels import Label
+from cmgf.sharding.summaries import Summary
 from refimpl import InputError
 from refimpl.design import Design
 from refimpl.model.arrays import NUMPY
 from refimpl.model.rows import Likelihood, Rows
 
-Reader = Callable[[Any], Iterable[dict[str, Any]]]
+Reader = Callable[[Any], Batches]
 
 
 @dataclass
@@ -50,14 +50,14 @@ class Job:
 
     def draft(self) -> Intake:
         """An intake for one task, since the threads of a worker share this job."""
-        return replace(self.intake, learner=copy.copy(self.intake.learner))
+        return replace(self.intake, draft=self.intake.draft and self.intake.draft.draft())
 
     def rows(self, shard: Shard, intake: Intake) -> Iterator[Rows]:
         """The shard's rows of positive weight."""
-        known = self.intake.learner
+        known = self.intake.draft
         with shard.blamed():
             for rows in intake.read(self.read(shard.name), self.classes):
-                if known and intake.learner.vocabulary.terms != known.vocabulary.terms:
+                if known and intake.learner.state.encoder.size != known.state.encoder.size:
                     raise InputError("it has changed since it was first read")
                 yield rows if rows.weights is None else rows[rows.weights > 0]
 
@@ -88,22 +88,20 @@ class Sample:
         return sum(rows.inputs.nbytes + rows.y.nbytes for rows in self._rows or ())
 
 
-def find_classes(job: Job, shard: Shard) -> set[Any]:
+def find_classes(job: Job, shard: Shard) -> set[Label]:
     """The labels in a shard."""
-    intake = job.draft()
     with shard.blamed():
-        intake.survey_classes(batch["y"] for batch in job.read(shard.name))
-    return set(intake.labels.known if intake.labels else ())
+        return job.draft().find_classes(job.read(shard.name))
 
 
-def take_census(job: Job, shard: Shard) -> Census | None:
-    """The shard's terms and moments, or None if it has no rows."""
+def summarise(job: Job, shard: Shard) -> Summary | None:
+    """The shard's terms and statistics, or None if it has no rows."""
     intake = job.draft()
     for rows in job.rows(shard, intake):
-        for chunk in rereading.chunks([rows], rows.inputs.shape[1], 1):
+        intake.has_read = intake.has_read or len(rows) > 0
+        for chunk in chunks(rows, 0):
             intake.learner.see(chunk)
-    seen = intake.learner is not None and intake.learner.count
-    return Census.of(str(shard.name), intake.learner) if seen else None
+    return Summary.of(str(shard.name), intake.learner.state) if intake.has_read else None
 
 
 def draw(job: Job, shard: Shard) -> Sample:
@@ -115,12 +113,12 @@ def draw(job: Job, shard: Shard) -> Sample:
 
 def expand(job: Job, sample: Sample) -> Totals:
     """The log likelihood, as `evidence`, with its slope and curvature at the belief's mean."""
-    learner, belief = job.intake.learner, job.step.belief
-    family, totals = learner.options.likelihood(), Totals(0.0, 0.0)
+    state, belief = job.intake.learner.state, job.step.belief
+    family, totals = state.family, Totals.of_no_rows(state.size)
     with threads.suited(len(belief.mean)):
-        for rows in rereading.designed(learner, sample.rows(job)):
+        for rows in rereading.pieces(state, sample.rows(job)):
             likelihood = Likelihood(NUMPY, family, rows)
-            design = Design(rows, family.predictor_shape)
+            design = Design(rereading.designed(state, rows), family.predictor_shape)
             a = design.times(belief.mean) + design.offsets
             with np.errstate(all="ignore"):  # a step that overshoots is judged by its height alone
                 own = Totals(
@@ -135,10 +133,10 @@ def expand(job: Job, sample: Sample) -> Totals:
 
 def revise(job: Job, part: Shard | Sample, sites: bytes) -> tuple[Totals, bytes]:
     """One pass of EP: the sum of the part's sites, and the sites themselves for the next pass."""
-    learner, store = job.intake.learner, io.BytesIO(sites)
+    state, store = job.intake.learner.state, io.BytesIO(sites)
     batches = part.rows(job) if isinstance(part, Sample) else job.rows(part, job.draft())
     with threads.suited(len(job.step.belief.mean)):
-        current = rereading.Pass(learner, job.step, store)
-        for rows in rereading.designed(learner, batches):
+        current = rereading.Pass(state, job.step, store)
+        for rows in rereading.pieces(state, batches):
             current.revise(rows)
     return current.totals, store.getvalue()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cmgf.limits import MAX_LEVELS, MAX_WEIGHTS
+from cmgf.responses.table import CATEGORICAL
 from cmgf.tables.cells import without_gaps
 from cmgf.tables.schema import Column, Schema
 from cmgf.tables.survey import Survey
@@ -56,7 +57,7 @@ def choose(
         columns.append(survey.column(j, role, kind))
     for j in features:
         tally = survey[j]
-        coded = j in named_ids and tally.kind == "number" and tally.moments["point"].whole
+        coded = j in named_ids and tally.kind == "number" and tally.numbers["point"].whole
         kind = "category" if j in categorical or coded else tally.kind
         if kind == "category" and j not in categorical:
             _refuse_units(tally)
@@ -85,7 +86,7 @@ def _glance(table: Table, choices: Choices, target: int, categorical: set[int]) 
     first, labels = table.head[0], Tally(table.names[target], wants_levels=True)
     labels.add(first.columns[target], first.rows)
     named = choices.family is None and (labels.kind == "category" or target in categorical)
-    if labels.overflows and (named or choices.family == "categorical"):
+    if labels.overflows and (named or choices.family == CATEGORICAL.name):
         check_classes(labels.name, len(labels.levels))
     if choices.covariance == "dense":
         used = first.part(without_gaps(first.columns[target]).is_valid().to_numpy(False))
@@ -154,4 +155,4 @@ def _why_not(tally: Tally, kind: str, asked: bool) -> str | None:
         return ID_LIKE if unique else f"over {MAX_LEVELS:,} levels"
     if kind == "category" and distinct >= 10 and distinct > 0.8 * tally.levels.total():
         return ID_LIKE
-    return ID_LIKE if kind == "number" and tally.moments["point"].counts_rows else None
+    return ID_LIKE if kind == "number" and tally.numbers["point"].counts_rows else None

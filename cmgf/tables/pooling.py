@@ -10,7 +10,7 @@ from cmgf.tables.cells import FORMS
 from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
-from cmgf.tables.tally import Cell, Moments, Tally
+from cmgf.tables.tally import Cell, Numbers, Tally
 from refimpl.model.errors import InputError
 
 
@@ -98,7 +98,7 @@ class PooledSurvey(Survey):
 
 
 def _added(a: Tally, b: Tally) -> Tally:
-    forms = a.moments.keys() | b.moments.keys()
+    forms = a.numbers.keys() | b.numbers.keys()
     return replace(
         a,
         filled=a.filled + b.filled,
@@ -106,13 +106,8 @@ def _added(a: Tally, b: Tally) -> Tally:
         readable=a.readable + b.readable,
         ambiguous=b.ambiguous | a.ambiguous,
         misfits=b.misfits | a.misfits,
-        moments={
-            form: _summed(*(t.moments.get(form, Moments()) for t in (a, b))) for form in forms
+        numbers={
+            form: a.numbers.get(form, Numbers()).merged(b.numbers.get(form, Numbers()))
+            for form in forms
         },
     )
-
-
-def _summed(a: Moments, b: Moments) -> Moments:
-    sums = a.count + b.count, a.total + b.total, a.squares + b.squares
-    ends = min(a.least, b.least), max(a.most, b.most)
-    return Moments(*sums, *ends, a.nonzero + b.nonzero, a.whole and b.whole)

@@ -7,14 +7,23 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from cmgf.learning.validation import RULES
 from cmgf.limits import MAX_MAGNITUDE
+from cmgf.responses.base import Response
+from cmgf.responses.table import RESPONSES
 from cmgf.tables import cells as parse
 from cmgf.tables import svmlight
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Dialect, Table
+from refimpl.model.arrays import NUMPY
 from refimpl.model.errors import InputError, LimitError
 
-CLASSIFIERS = ("bernoulli", "categorical")
+# What a cell of each row option must be, in the words of a message about a file.
+_NEEDED = {
+    "trials": "a count",
+    "exposure": "a positive number",
+    "sample_weight": "a weight of zero or more",
+}
 
 
 @dataclass(frozen=True)
@@ -130,6 +139,10 @@ class Schema:
         columns = [c.read(chunk.columns[positions[c.name]], chunk.rows) for c in self.columns]
         return Chunk(columns, chunk.rows)
 
+    @property
+    def response(self) -> Response:
+        return RESPONSES[self.family]
+
     def arguments(self, values: Chunk) -> dict[str, Any]:
         """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
         pairs = list(zip(self.columns, values.columns, strict=True))
@@ -167,14 +180,12 @@ class Schema:
         if role == "y" and self.classes is not None:
             listed = ", ".join(map(repr, self.classes[:10]))
             return np.isin(x, self.classes), f"one of the classes {listed} (see --classes)"
-        if role == "y" and self.family == "binomial":
-            return (x >= 0) & (x % 1 == 0) & ~(x > given["trials"]), "a count up to the trials"
-        if role == "trials" or (role == "y" and self.family != "normal"):
-            return (x >= 0) & (x % 1 == 0), "a count"
-        if role == "exposure":
-            return x > 0, "a positive number"
-        if role == "sample_weight":
-            return x >= 0, "a weight of zero or more"
+        if role == "y":
+            trials = given.get("trials")
+            needed = "a count" if trials is None else "a count up to the trials"
+            return self.response.family().for_rows(trials).supports(NUMPY, x), needed
+        if role in RULES:
+            return RULES[role].holds(x), _NEEDED[role]
         return True, ""
 
 

@@ -95,9 +95,11 @@ class Survey:
         sums = []
         for tally in self._tallies.values():
             for form in tally.forms("number")[:1] if tally.kind == "number" else ():
-                last, numbers = parse.values(tally.last, form)[0], tally.moments[form]
+                last, numbers = parse.values(tally.last, form)[0], tally.numbers[form]
                 if abs(last) > 0 and numbers.nonzero > 5:
-                    sums.append(np.isclose(2 * last, numbers.total, rtol=1e-4, atol=0))
+                    sums.append(
+                        np.isclose(2 * last, numbers.mean * numbers.count, rtol=1e-4, atol=0)
+                    )
             self.remarks += [
                 f"Rows with {level} in {tally.name} count as data. Delete them if they are totals."
                 for level in tally.levels

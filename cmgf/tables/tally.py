@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmgf.features.stats import ColumnStats
 from cmgf.limits import MAX_LEVELS
 from cmgf.tables import cells as parse
 from cmgf.tables.cells import FORMS
@@ -14,36 +16,47 @@ from cmgf.tables.cells import FORMS
 Cell = tuple[int, str]  # a row's number, and the text there
 
 
-@dataclass
-class Moments:
-    """Running sums over numbers."""
+@dataclass(frozen=True)
+class Numbers:
+    """The finite numbers in a column: their statistics, their range, and how many are not zero."""
 
-    count: int = 0
-    total: float = 0.0
-    squares: float = 0.0
+    stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1))
     least: float = np.inf
     most: float = -np.inf
     nonzero: int = 0
     whole: bool = True
 
-    def add(self, values: np.ndarray) -> None:
+    def updated(self, values: np.ndarray) -> Self:
         values = values[np.isfinite(values)]
-        if len(values):
-            self.count += len(values)
-            with np.errstate(over="ignore"):
-                self.total += float(values.sum())
-                self.squares += float(np.square(values).sum())
-            self.least, self.most = min(self.least, values.min()), max(self.most, values.max())
-            self.nonzero += int(np.count_nonzero(values))
-            self.whole = self.whole and bool((values == np.round(values)).all())
+        if not len(values):
+            return self
+        with np.errstate(over="ignore", invalid="ignore"):
+            stats = self.stats.updated(values[:, None])
+        whole = bool((values == np.round(values)).all())
+        return self._with(stats, values.min(), values.max(), np.count_nonzero(values), whole)
+
+    def merged(self, other: Self) -> Self:
+        with np.errstate(over="ignore", invalid="ignore"):
+            stats = self.stats.merged(other.stats)
+        return self._with(stats, other.least, other.most, other.nonzero, other.whole)
+
+    def _with(
+        self, stats: ColumnStats, least: float, most: float, nonzero: int, whole: bool
+    ) -> Self:
+        ends = min(self.least, least), max(self.most, most)
+        return type(self)(stats, *ends, self.nonzero + nonzero, self.whole and whole)
+
+    @property
+    def count(self) -> int:
+        return int(self.stats.total[0])
 
     @property
     def mean(self) -> float:
-        return self.total / self.count
+        return float(self.stats.mean[0])
 
     @property
     def variance(self) -> float:
-        return self.squares / self.count - self.mean * self.mean
+        return float(self.stats.variance[0])
 
     @property
     def counts_rows(self) -> bool:
@@ -65,9 +78,9 @@ class Tally:
     # By kind: how many cells are of it, and a cell that its two forms read differently.
     readable: Counter[str] = field(default_factory=Counter)
     ambiguous: dict[str, Cell] = field(default_factory=dict)
-    # By form: the first cell that it cannot read, and the sums over those that it can.
+    # By form: the first cell that it cannot read, and a summary of those that it can.
     misfits: dict[str, Cell] = field(default_factory=dict)
-    moments: dict[str, Moments] = field(default_factory=dict)
+    numbers: dict[str, Numbers] = field(default_factory=dict)
 
     def add(self, cells: pa.Array, rows: np.ndarray) -> None:
         """Count more cells."""
@@ -118,7 +131,7 @@ class Tally:
 
         for form, values in readings.items():
             note(self.misfits, form, np.isnan(values))
-            self.moments.setdefault(form, Moments()).add(values)
+            self.numbers[form] = self.numbers.get(form, Numbers()).updated(values)
         first, second = (readings.get(form, values) for form in FORMS[kind])
         self.readable[kind] += int(np.count_nonzero(~(np.isnan(first) & np.isnan(second))))
         note(self.ambiguous, kind, (first < second) | (first > second))

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from cmgf.limits import MAX_CLASSES
+from cmgf.responses import table as families
+from cmgf.responses.base import Response
 from cmgf.tables import cells as parse
-from cmgf.tables.schema import CLASSIFIERS, Column
+from cmgf.tables.schema import Column
 from cmgf.tables.survey import Survey
 from cmgf.tables.tally import Tally
 from refimpl.model.errors import InputError, LimitError
@@ -39,27 +41,27 @@ def choose_target(
     survey: Survey, j: int, choices: Choices, exact: bool, name: str
 ) -> tuple[str, Column, list[Any] | None]:
     """The family, the target's column and its classes. `name` is the file's for it, if any."""
-    tally, family = survey[j], choices.family
+    tally = survey[j]
+    response = families.RESPONSES[choices.family] if choices.family else None
+    is_regression = response is not None and not response.labels
     if not tally.filled and not tally.levels:
         raise InputError(f"the target column {tally.name!r} is empty")
     if choices.classes and tally.kind == "number":
         exact = exact or bool(np.isnan(parse.values(pa.array(choices.classes), "point")).any())
     counted = bool(choices.trials or choices.exposure)
-    numeric = (
-        counted or family not in (None, *CLASSIFIERS) or (tally.kind == "number" and not exact)
-    )
+    numeric = counted or is_regression or (tally.kind == "number" and not exact)
     column = survey.column(j, "y", "number" if numeric else "category", exact)
     texts = pa.array(choices.classes or [*tally.levels], pa.string())
     classes = sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
     coded = numeric and not counted and (len(classes) <= 2 or _are_codes(name, tally, classes))
     labelled = not numeric or choices.classes or coded
-    if family not in CLASSIFIERS and (family or not labelled):
-        family = family or _numeric_family(tally, column, choices)
-        if (family == "binomial") != bool(choices.trials):
+    if is_regression or not (response or labelled):
+        response = response or _numeric_response(tally, column, choices)
+        if (response.size_option == "trials") != bool(choices.trials):
             raise InputError("--family binomial and --trials go together")
-        if choices.exposure and family not in ("poisson", "negative_binomial"):
+        if choices.exposure and response.size_option != "exposure":
             raise InputError("--exposure is for counts: pass --family poisson or negative_binomial")
-        return family, column, None
+        return response.name, column, None
     if counted:
         raise InputError("--exposure and --trials are for counts, not for classes")
     check_classes(tally.name, len(classes))
@@ -70,7 +72,7 @@ def choose_target(
         classes = [*map(int, classes)]
     if len(classes) == 1:
         classes = _pair(classes[0], column)
-    if family == "bernoulli" and len(classes) > 2:
+    if response is families.BERNOULLI and len(classes) > 2:
         raise InputError(f"the target {tally.name!r} has {len(classes)} classes, not two")
     if len(classes) > 2 and tally.levels.total() > 10 * len(classes):
         counts: Counter[str | None] = Counter()
@@ -78,7 +80,7 @@ def choose_target(
             counts[column.level(text)] += count
         if rare := [repr(label) for label, count in counts.items() if count == 1]:
             survey.remarks.append(f"Classes with one row, perhaps misspelt: {', '.join(rare)}.")
-    return CLASSIFIERS[len(classes) > 2], column, classes
+    return (families.CATEGORICAL if len(classes) > 2 else families.BERNOULLI).name, column, classes
 
 
 def check_classes(name: str, count: int) -> None:
@@ -108,11 +110,12 @@ def _pair(label: Any, column: Column) -> list[Any]:
     )
 
 
-def _numeric_family(tally: Tally, column: Column, choices: Choices) -> str:
-    numbers = tally.moments[str(column.form)]
+def _numeric_response(tally: Tally, column: Column, choices: Choices) -> Response:
+    numbers = tally.numbers[str(column.form)]
     if choices.trials:
-        return "binomial"
+        return families.BINOMIAL
     counts = numbers.whole and numbers.least >= 0
     if choices.exposure or (counts and numbers.variance > 0.7 * numbers.mean):
-        return "negative_binomial" if numbers.variance > 1.3 * numbers.mean else "poisson"
-    return "normal"
+        is_overdispersed = numbers.variance > 1.3 * numbers.mean
+        return families.NEGATIVE_BINOMIAL if is_overdispersed else families.POISSON
+    return families.NORMAL

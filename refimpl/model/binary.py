@@ -36,7 +36,12 @@ class Successes(Family):
         return self.trials * self.curve.density(xp, a)
 
     def log_density(self, xp: Namespace, y: Array, a: Array) -> Array:
-        return y * self.curve.log_cdf(xp, a) + (self.trials - y) * self.curve.log_cdf(xp, -a)
+        successes, failures = self.curve.log_cdf(xp, a), self.curve.log_cdf(xp, -a)
+        return y * successes + (self.trials - y) * failures + self.log_orderings(xp, y)
+
+    def log_orderings(self, xp: Namespace, y: Array) -> Array:
+        """The log of the number of ways to place y successes among the trials."""
+        return 0.0
 
     def score(self, xp: Namespace, y: Array, a: Array) -> Array:
         return y * self.curve.score(xp, a) - (self.trials - y) * self.curve.score(xp, -a)
@@ -74,9 +79,8 @@ class Binomial(Successes):
     link: str = "logit"
     support = "a Binomial count must be a whole number from 0 to its trials"
 
-    def log_density(self, xp: Namespace, y: Array, a: Array) -> Array:
-        ways = xp.gammaln(self.trials + 1) - xp.gammaln(y + 1) - xp.gammaln(self.trials - y + 1)
-        return super().log_density(xp, y, a) + ways
+    def log_orderings(self, xp: Namespace, y: Array) -> Array:
+        return xp.gammaln(self.trials + 1) - xp.gammaln(y + 1) - xp.gammaln(self.trials - y + 1)
 
     def with_trials(self, trials: Array) -> Self:
         return replace(self, trials=trials)

@@ -1,8 +1,9 @@
 """Validation of a model together with its data, for both back ends."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,55 @@ from refimpl.model.arrays import Array
 from refimpl.model.compact import DiagonalGaussian, refuse_compact
 from refimpl.model.dynamics import GAP_BITS, LinearDynamics, Static
 from refimpl.model.errors import InputError, Status
+from refimpl.model.family import Family
 from refimpl.model.inspector import Inspector
 from refimpl.model.memory import check_fits
 from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.specs import GLM, Model, StateSpaceModel
+
+
+class RowRule(NamedTuple):
+    """Which values of a row option are allowed, as a test of numbers or arrays and in words."""
+
+    holds: Callable[[Array], Array]
+    text: str
+
+
+ROW_RULES = {
+    "exposure": RowRule(lambda exposure: exposure > 0, "it must be above zero"),
+    "weights": RowRule(lambda weights: weights >= 0, "a weight cannot be negative"),
+    "trials": RowRule(
+        lambda trials: (trials >= 0) & (trials % 1 == 0), "it must be a whole number, 0 or more"
+    ),
+}
+
+
+def checked_option(
+    inspector: Inspector, name: str, value: Any, shape: tuple[int, ...], rule: RowRule | None
+) -> Array:
+    """A row option as an array of `shape`, from one finite value for each row or one for all."""
+    value = inspector.finite(name, value, Status.BAD_ROW_OPTIONS)
+    if value.shape not in ((), shape):
+        raise InputError(f"{name} has shape {value.shape}; y needs {shape}")
+    value = inspector.namespace(value).broadcast_to(value, shape)
+    if rule:
+        inspector.require(rule.holds(value), Status.BAD_ROW_OPTIONS, name, value, rule.text)
+    return value
+
+
+def family_of_rows(family: Family, exposure: Array, trials: Array) -> Family:
+    """The family for rows with these options, either of which may be None, if it takes them."""
+    if exposure is not None and not family.takes_exposure:
+        raise InputError(f"exposure applies to counts, not to {type(family).__name__}")
+    return family.for_rows(trials)
+
+
+def check_support(inspector: Inspector, family: Family, y: Array, advice: str = "") -> None:
+    """Refuse a y that the family cannot produce. NaN is a missing one, and passes."""
+    xp = inspector.namespace(y, *vars(family).values())
+    with np.errstate(all="ignore"):
+        good = xp.isnan(y) | family.supports(xp, y)
+    inspector.require(good, Status.BAD_OBSERVATIONS, "y", y, family.support + advice)
 
 
 def checked_model(inspector: Inspector, model: Any) -> Any:
@@ -100,30 +146,15 @@ def _glm_rows(
     def per_row(name: str, shape: tuple[int, ...] = ()) -> Array:
         if name not in given:
             return None
-        value = inspector.finite(name, given[name], Status.BAD_ROW_OPTIONS)
-        if value.shape not in ((), (count, *shape)):
-            raise InputError(f"{name} has shape {value.shape}; y needs {(count, *shape)}")
-        return inspector.namespace(value).broadcast_to(value, (count, *shape))
+        return checked_option(inspector, name, given[name], (count, *shape), ROW_RULES.get(name))
 
     offsets = per_row("offsets", family.predictor_shape)
     exposure, trials, weights = per_row("exposure"), per_row("trials"), per_row("weights")
+    family = family_of_rows(family, exposure, trials)
     if exposure is not None:
-        if not family.takes_exposure:
-            raise InputError(f"exposure applies to counts, not to {type(family).__name__}")
-        inspector.positive("exposure", exposure, Status.BAD_ROW_OPTIONS)
         offsets = inspector.namespace(exposure).log(exposure) + (0 if offsets is None else offsets)
-    if weights is not None:
-        rule = "a weight cannot be negative"
-        inspector.require(weights >= 0, Status.BAD_ROW_OPTIONS, "weights", weights, rule)
-    if trials is not None:
-        good, rule = (trials >= 0) & (trials % 1 == 0), "it must be a whole number, 0 or more"
-        inspector.require(good, Status.BAD_ROW_OPTIONS, "trials", trials, rule)
-        family = family.with_trials(trials)
     y = _labels(inspector, y, family.predictor_shape)
-    xp = inspector.namespace(y, *vars(family).values())
-    with np.errstate(all="ignore"):
-        good = xp.isnan(y) | family.supports(xp, y)
-    inspector.require(good, Status.BAD_OBSERVATIONS, "y", y, f"{family.support} (NaN if missing)")
+    check_support(inspector, family, y, " (NaN if missing)")
     inputs = _design(inspector, model, inputs, count)
     gaps = _gaps(inspector, model, given.get("times"), count)
     return Rows(y, inputs, offsets, weights, trials, gaps)

@@ -18,6 +18,9 @@ from refimpl.model.rows import RowOptions, Rows
 from refimpl.model.single import unobserved_rows
 from refimpl.model.specs import GLM
 
+# Past this many classes a softmax is averaged over points: matching each in turn costs k^4.
+MANY_CLASSES = 16
+
 
 @dataclass(frozen=True, eq=False)
 class PredictorDistribution(Node):
@@ -35,8 +38,8 @@ class PredictorDistribution(Node):
 
     @property
     def has_many_classes(self) -> bool:
-        """Whether to average the softmax over points: matching every class in turn costs k^4."""
-        return math.prod(self.family.predictor_shape) > 16
+        """Whether to average the softmax over points."""
+        return math.prod(self.family.predictor_shape) > MANY_CLASSES
 
     def take(self, rows: Any) -> Self:
         """The predictions for these rows alone."""

@@ -58,6 +58,13 @@ class Memory:
         keep[np.flatnonzero(scores == cut)[: capacity - np.count_nonzero(keep)]] = True
         return self.take(np.flatnonzero(keep))
 
+    def offered(self, later: Self, capacity: int) -> Self:
+        """The `best` of these rows and of later ones."""
+        if len(self.scores) >= capacity:
+            later = later.take(np.flatnonzero(later.scores > self.scores.min()))
+        both = self.joined(later)
+        return both.best(capacity) if len(both.scores) > capacity else both
+
     def joined(self, later: Self) -> Self:
         """These rows, then those of `later`."""
         fields = {name: _joined(name, self.rows, later.rows) for name in vars(self.rows)}
@@ -100,9 +107,8 @@ class Stream:
     def remembering(self, belief: Belief, rows: Rows, records: Records) -> Self:
         """The stream after `rows`, which took it to `belief`."""
         sites = recorded_sites(records)
-        memory = Memory.scored(rows, sites, records["predictor_variances"]).best(self.capacity)
-        if self.memory is not None:
-            memory = self.memory.joined(memory).best(self.capacity)
+        new = Memory.scored(rows, sites, records["predictor_variances"])
+        memory = self.memory.offered(new, self.capacity) if self.memory else new.best(self.capacity)
         return replace(self, belief=belief, count=self.count + len(rows), memory=memory)
 
     def revised(self, revise: Revise) -> Self:

@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 
 import cmgf
 from cmgf.cli import app
-from cmgf.engine import backends
 
 PROGRAM = [sys.executable, "-m", "cmgf"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(cmgf.__file__).parents[1])}
@@ -47,9 +46,3 @@ def base(rows, path="base.csv", shops=False):
         table["shop"] = [f"s{random.integers(1 + 6 * i // rows)}" for i in range(rows)]
     table.to_csv(path, index=False)
     return table
-
-
-def work_in(folder, monkeypatch):
-    """The commands' tests compile nothing, which the estimators' tests cover."""
-    monkeypatch.chdir(folder)
-    monkeypatch.setattr(backends, "_COMPILATION", np.inf)

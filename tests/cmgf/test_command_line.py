@@ -16,12 +16,12 @@ from scipy.special import expit
 import cmgf
 from cmgf.tables import delimited
 from refimpl import GLM, Bernoulli, Gaussian, InputError, LaplaceApproximation
-from tests.cmgf.commands import ENVIRONMENT, PROGRAM, base, fit, means, predicted, run, work_in
+from tests.cmgf.commands import ENVIRONMENT, PROGRAM, base, fit, means, predicted, run
 
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    work_in(tmp_path, monkeypatch)
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -13,15 +13,15 @@ import pandas as pd
 import pytest
 
 import cmgf
-from cmgf.commands.learning import Learner
+from cmgf.commands.learning import Training
 from cmgf.tables import delimited
 from refimpl import InputError
-from tests.cmgf.commands import ENVIRONMENT, PROGRAM, base, fit, means, run, work_in
+from tests.cmgf.commands import ENVIRONMENT, PROGRAM, base, fit, means, run
 
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    work_in(tmp_path, monkeypatch)
+    monkeypatch.chdir(tmp_path)
 
 
 def outcome(view):
@@ -33,7 +33,7 @@ def test_a_fit_stopped_at_every_checkpoint_ends_as_if_never_stopped(monkeypatch,
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**10)
     base(450, shops=True)
     expected = fit(f"base.csv {options} --checkpoint-every 100")
-    keep, stops = Learner.keep, []
+    keep, stops = Training.keep, []
 
     def keep_and_stop(learner):
         keep(learner)
@@ -41,7 +41,7 @@ def test_a_fit_stopped_at_every_checkpoint_ends_as_if_never_stopped(monkeypatch,
             stops.append(learner.notes.cursor.rows)
             raise InterruptedError
 
-    monkeypatch.setattr(Learner, "keep", keep_and_stop)
+    monkeypatch.setattr(Training, "keep", keep_and_stop)
     with pytest.raises(InterruptedError):
         fit(f"base.csv {options} --checkpoint-every 100 --checkpoint state")
     base(50, "other.csv", shops=True)

@@ -12,9 +12,10 @@ from sklearn.utils import murmurhash3_32
 import cmgf
 import refimpl
 from cmgf import OnlineClassifier, OnlineRegressor
-from cmgf.engine import backends
-from cmgf.estimators import intake
-from cmgf.features import magnitudes, vocabulary, wide
+from cmgf.features import encoder
+from cmgf.features.frames import read_table
+from cmgf.learning import intake, posterior
+from cmgf.learning.binding import Batch
 from refimpl import InputError, LimitError
 from refimpl.model import memory
 from tests.cmgf.simulated import base, estimator, expected, messy
@@ -52,8 +53,8 @@ def assert_same(model, other, tolerance=1e-8):
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr(vocabulary, "MAX_WEIGHTS", 20)
-    monkeypatch.setattr(wide, "MAX_NAMED_LEVELS", 24)
+    monkeypatch.setattr(intake, "MAX_WEIGHTS", 20)
+    monkeypatch.setattr(encoder, "MAX_NAMED_LEVELS", 24)
 
 
 @pytest.mark.parametrize("drift", [0.0, 0.01])
@@ -123,15 +124,6 @@ def test_sparse_and_dense_x_agree(covariance, method):
     np.testing.assert_allclose(models[0].predict_proba(X), models[1].predict_proba(X.toarray()))
 
 
-def test_the_compiled_path_agrees(monkeypatch):
-    X, y = clicks(600)
-    plain, compiled = OnlineClassifier(), OnlineClassifier()
-    wanted = plain.predict_then_fit(X, y)
-    monkeypatch.setattr(backends, "_COMPILATION", 0)
-    np.testing.assert_allclose(compiled.predict_then_fit(X, y), wanted, rtol=1e-8)
-    assert_same(compiled, plain)
-
-
 def test_rows_and_summaries_allocate_nothing_of_a_million_weights():
     X, y = clicks(310)
     model = OnlineClassifier().partial_fit(X[:300], y[:300])
@@ -150,7 +142,7 @@ def test_rows_and_summaries_allocate_nothing_of_a_million_weights():
 
 @pytest.mark.parametrize("size", [9, 400])
 def test_the_summary_lists_the_commonest_columns_however_the_rows_are_cut(size, monkeypatch):
-    monkeypatch.setattr(magnitudes, "MAX_LISTED", 20)
+    monkeypatch.setattr(posterior, "MAX_LISTED", 20)
     (X, y), model = clicks(400, 5000), OnlineClassifier()
     for start in range(0, 400, size):
         model.partial_fit(X[start : start + size] > 0, y[start : start + size], classes=[0, 1])
@@ -166,7 +158,7 @@ def test_a_failure_part_way_leaves_the_model_as_it_was(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(backends, "expected", interrupted)
+        patch.setattr(Batch, "expect", interrupted)
         model.predict_then_fit(5 * X[260:], y[260:])
     assert_same(model.partial_fit(X[260:], y[260:]), twin.partial_fit(X[260:], y[260:]), 0)
 
@@ -190,7 +182,8 @@ def test_a_stream_that_outgrows_dense_keeps_what_it_learnt(little_room, tmp_path
 
 def test_a_level_keeps_its_bucket_in_every_release():
     """Saved models depend on it. The bucket is MurmurHash3 of the column's number and the level."""
-    hashing = wide.WideVocabulary(1, ("shop",), (), buckets=2**20, hashed=True)
+    levels = read_table(pd.DataFrame({"shop": [f"t{i}" for i in range(5000)]}))
+    hashing = encoder.Encoder(1, ("shop",), True, buckets=2**20).grown(levels)
     assert hashing.place(0, "s35") == 4099 + abs(murmurhash3_32("0=s35")) % 2**20
 
 

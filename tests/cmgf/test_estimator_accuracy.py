@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from scipy.special import log_expit, softmax
 
 from cmgf import OnlineClassifier, OnlineRegressor, OrderWarning
-from cmgf.engine import survey
+from cmgf.learning import survey
 from refimpl import (
     GLM,
     Bernoulli,

@@ -4,19 +4,14 @@ import pickle
 import subprocess
 import sys
 
-import jax
-import numpy as np
-import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from threadpoolctl import threadpool_info
 
 from cmgf import OnlineClassifier, OnlineRegressor
-from cmgf.engine import backends
-from tests.cmgf.simulated import assert_same_posterior, base, estimator, messy
+from tests.cmgf.simulated import assert_same_posterior, base
 
 
 @parametrize_with_checks([OnlineClassifier(), OnlineRegressor()])
@@ -44,23 +39,7 @@ def test_a_pickle_goes_on_learning_and_a_clone_starts_afresh():
     assert not hasattr(clone(model), "coef_")
 
 
-@pytest.mark.parametrize(
-    ("task", "parameters"), [("binary", {}), ("normal", {"drift": 1e-3, "prior_variance": 1e4})]
-)
-def test_the_compiled_path_is_float64_and_changes_no_setting(task, parameters, monkeypatch):
-    X, y, _ = messy(task, 300)
-    plain, compiled = estimator(task, **parameters), estimator(task, **parameters)
-    wanted, threads = plain.predict_then_fit(X, y), threadpool_info()
-    monkeypatch.setattr(backends, "_COMPILATION", 0)
-    with jax.enable_x64(False):
-        found = compiled.predict_then_fit(X, y)
-        assert not jax.config.jax_enable_x64
-    np.testing.assert_allclose(found, wanted, rtol=1e-8)
-    assert_same_posterior(compiled, plain)
-    assert threadpool_info()[: len(threads)] == threads
-
-
-def test_imports_are_lazy_and_small_work_needs_no_jax():
+def test_imports_are_lazy_and_the_estimators_need_no_jax():
     program = """
 import sys, cmgf
 assert not {"jax", "sklearn", "numpy"} & set(sys.modules)

@@ -1,14 +1,12 @@
 """A stream's results depend on its rows alone: not on batches, units, or labels yet to come."""
 
 import pickle
-from collections import defaultdict
 
-import jax
 import numpy as np
 import pytest
 
 from cmgf import OnlineClassifier, OnlineRegressor
-from cmgf.engine import backends
+from cmgf.kernel import compiling
 from refimpl import InputError
 from tests.cmgf.simulated import (
     TASKS,
@@ -66,16 +64,18 @@ def test_array_events_agree_with_a_batch_past_the_warm_up(parameters):
     assert_same_posterior(single, OnlineClassifier(**parameters).partial_fit(X, y))
 
 
-def test_a_long_stream_neither_grows_nor_compiles_again(monkeypatch, caplog):
-    monkeypatch.setattr(backends, "_COMPILATION", 0)
+def test_a_long_stream_neither_grows_nor_compiles_again():
     (X, y), model = base(120_000), OnlineClassifier(replay=256)
     first = model.predict_then_fit(X[:6000], y[:6000])
-    size, whole = len(pickle.dumps(model)), OnlineClassifier(replay=256)
-    with jax.log_compiles():
-        rest = streamed(model, X[6000:], y[6000:], 4999)
-        np.testing.assert_allclose(whole.predict_then_fit(X, y), np.r_[first, rest], atol=1e-9)
+    size, whole, loops = (
+        len(pickle.dumps(model)),
+        OnlineClassifier(replay=256),
+        set(compiling._loops),
+    )
+    rest = streamed(model, X[6000:], y[6000:], 4999)
+    np.testing.assert_allclose(whole.predict_then_fit(X, y), np.r_[first, rest], atol=1e-9)
     assert len(pickle.dumps(model)) < 1.05 * size
-    assert "Compiling" not in caplog.text
+    assert set(compiling._loops) == loops
     assert_same_posterior(model, whole)
 
 
@@ -177,21 +177,3 @@ def test_a_dict_is_never_matched_to_an_arrays_columns_by_its_order():
     assert model.predict_proba_one({1: 0.0, 0: 3.0}) == pytest.approx(wanted)
     with pytest.raises(InputError, match="no names"):
         model.learn_one({"b": 0.0, "a": 3.0}, 1)
-
-
-def test_large_calls_are_compiled_once_they_add_up_and_small_ones_never(monkeypatch):
-    monkeypatch.setattr(backends, "_COMPILATION", 2e4)
-    monkeypatch.setattr(backends, "_LARGE_CALL", 500)
-    monkeypatch.setattr(backends, "_forgone", defaultdict(float))
-    advance, asked = backends.advance, []
-    monkeypatch.setattr(
-        backends, "advance", lambda *a: asked.append(a[4]) or advance(*a[:4], False, a[5])
-    )
-
-    def is_compiled(rows):
-        asked.clear()
-        OnlineClassifier().partial_fit(*base(rows))
-        return any(asked)
-
-    sizes = [150] * 15 + [700] * 3 + [150, 4000]
-    assert list(map(is_compiled, sizes)) == [False] * 17 + [True, False, True]

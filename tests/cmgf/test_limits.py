@@ -9,8 +9,6 @@ import pandas as pd
 import pytest
 
 from cmgf import OnlineClassifier
-from cmgf.features import vocabulary
-from cmgf.features.frames import read_table
 from refimpl.model import memory
 from tests.cmgf.commands import ENVIRONMENT
 
@@ -32,11 +30,7 @@ def test_a_containers_memory_counts(tmp_path, monkeypatch):
     assert memory._available() == 1_000_000
 
 
-def test_levels_that_will_be_hashed_are_never_made_terms(monkeypatch):
-    made, term = [], vocabulary.Term
-    monkeypatch.setattr(vocabulary, "Term", lambda *parts: made.append(0) or term(*parts))
+def test_levels_that_will_be_hashed_are_never_given_names():
     ids = np.arange(50_000)
-    X = pd.DataFrame({"id": pd.Categorical(ids)})
-    model = OnlineClassifier().partial_fit(X[:0], [], classes=[0, 1])
-    assert model._intake(True).rows(read_table(X), ids % 2, None, {}).is_sparse
-    assert len(made) < 5000
+    model = OnlineClassifier().partial_fit(pd.DataFrame({"id": pd.Categorical(ids)}), ids % 2)
+    assert (model.covariance_, len(model.summary())) == ("diagonal", 1 + 4096)

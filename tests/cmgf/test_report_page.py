@@ -13,12 +13,13 @@ import cmgf
 from cmgf.commands import charts
 from cmgf.commands.baseline import Baseline
 from cmgf.commands.history import MAX_STAGES, History
-from tests.cmgf.commands import base, fit, run, work_in
+from cmgf.responses.table import RESPONSES
+from tests.cmgf.commands import base, fit, run
 
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    work_in(tmp_path, monkeypatch)
+    monkeypatch.chdir(tmp_path)
 
 
 class Page(HTMLParser):
@@ -93,5 +94,8 @@ def test_history_stays_small_and_keeps_its_totals():
 def test_the_base_rate_reaches_the_entropy(family, truth):
     baseline, ones = Baseline(), np.ones(1000)
     sizes = ones * (7 if family == "binomial" else 1)
-    scores = [baseline.learn_then_score(family, truth.rvs(1000, i), sizes, ones) for i in range(40)]
+    response = RESPONSES[family]
+    scores = [
+        baseline.learn_then_score(response, truth.rvs(1000, i), sizes, ones) for i in range(40)
+    ]
     assert -np.mean(scores) == pytest.approx(truth.entropy(), abs=0.015)

@@ -20,7 +20,7 @@ from scipy import sparse
 import cmgf
 from cmgf import OnlineClassifier, fit_shards
 from cmgf.accuracy import divergence
-from cmgf.engine import survey
+from cmgf.learning import survey
 from cmgf.sharding import clusters, tasks
 from refimpl import InputError, LimitError
 from tests.cmgf import commands
@@ -35,7 +35,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    commands.work_in(tmp_path, monkeypatch)
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

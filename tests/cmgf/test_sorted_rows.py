@@ -7,19 +7,18 @@ import pandas as pd
 import pytest
 
 from cmgf import OnlineClassifier
-from cmgf.commands.learning import Learner
-from cmgf.engine import spool
-from cmgf.features import vocabulary
+from cmgf.commands.learning import Training
+from cmgf.learning import intake, spool
 from cmgf.tables import delimited
 from refimpl import InputError
 from refimpl.model.rows import Rows
-from tests.cmgf.commands import fit, means, run, work_in
+from tests.cmgf.commands import fit, means, run
 from tests.cmgf.simulated import base, distance
 
 
 @pytest.fixture(autouse=True)
 def short_runs(tmp_path, monkeypatch):
-    work_in(tmp_path, monkeypatch)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(spool, "_RUN_NUMBERS", 2000)
     monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 1000)
 
@@ -107,7 +106,7 @@ def test_a_resumed_fit_that_is_stopped_in_a_sorted_file_ends_the_same(monkeypatc
     write("sorted.csv", *sorted_base(5000, seed=1))
     fit("first.csv -t y --checkpoint state --checkpoint-every 500")
     wanted = fit("sorted.csv --resume state --checkpoint other")
-    learn = Learner._learn
+    learn = Training._learn
 
     def stopping(learner, batch):
         if learner.notes.cursor.rows > 3000:
@@ -115,7 +114,7 @@ def test_a_resumed_fit_that_is_stopped_in_a_sorted_file_ends_the_same(monkeypatc
         learn(learner, batch)
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(Learner, "_learn", stopping)
+        patch.setattr(Training, "_learn", stopping)
         fit("sorted.csv --resume state")
     assert fit("sorted.csv --resume state") == wanted
 
@@ -135,7 +134,7 @@ def test_the_caution_follows_the_weights_through_later_fits(piped, monkeypatch):
 
 
 def test_a_source_that_cannot_start_again_is_refused_and_an_empty_one_is_not(monkeypatch):
-    monkeypatch.setattr(vocabulary, "MAX_WEIGHTS", 20)
+    monkeypatch.setattr(intake, "MAX_WEIGHTS", 20)
     X, y = pd.DataFrame({"shop": [f"s{i // 20}" for i in range(1000)]}), np.arange(1000) % 2
     model, once = OnlineClassifier().fit(X[:40], y[:40]), batches(X, y)()
     with pytest.raises(InputError, match="same every time"):

@@ -12,12 +12,12 @@ from sklearn.datasets import dump_svmlight_file
 import cmgf
 from cmgf.tables import delimited
 from refimpl import InputError
-from tests.cmgf.commands import fit, means, predicted, run, work_in
+from tests.cmgf.commands import fit, means, predicted, run
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    work_in(tmp_path, monkeypatch)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2000)
 
 

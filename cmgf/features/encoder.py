@@ -1,0 +1,235 @@
+"""A model's columns and their terms, and how a table's cells are coded for the kernel."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from cmgf.arrays import Indices, Matrix
+from cmgf.features.frames import Table
+from cmgf.features.record import Cached
+from cmgf.features.scaling import Scaling
+from cmgf.features.terms import (
+    INDICATORS,
+    Hashed,
+    Intercept,
+    Layout,
+    Levels,
+    Missing,
+    Numbers,
+    Term,
+    Weight,
+)
+from cmgf.kernel.layout import UNSEEN
+from cmgf.limits import MAX_NAMED_LEVELS
+
+# Rows of coded cells, (rows, columns). A level is the place of its weight, and NaN is missing.
+Coded = Matrix | sparse.csr_array
+
+
+class NewWeights(NamedTuple):
+    """Numeric columns, levels by column, and columns with a missing cell, that have no weight."""
+
+    numbers: Indices
+    levels: dict[int, list[str]]
+    missing: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Cached):
+    """The columns, which have no `names` if they came as an array, and their terms.
+
+    `buckets` is 0 for a dense belief, whose every level has a name. A compact one names only so
+    many, and then `hashed` takes the others.
+    """
+
+    width: int
+    names: tuple[str, ...] | None
+    has_intercept: bool
+    numbers: Numbers = field(default_factory=Numbers)
+    levels: dict[int, Levels] = field(default_factory=dict)
+    missing: Missing = field(default_factory=Missing)
+    buckets: int = 0
+    hashed: Hashed | None = None
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        intercept = [Intercept()] if self.has_intercept else []
+        hashed = [self.hashed] if self.hashed else []
+        return *intercept, self.numbers, *self.levels.values(), self.missing, *hashed
+
+    @cached_property
+    def named(self) -> int:
+        """How many weights of a block have names. They take the first places."""
+        return sum(len(term.places) for term in self.terms if term is not self.hashed)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of places in a block."""
+        return self.hashed.start + self.hashed.buckets if self.hashed else self.named
+
+    @property
+    def is_compact(self) -> bool:
+        return self.buckets > 0
+
+    @property
+    def takes_sparse_rows(self) -> bool:
+        """Whether coded rows are compressed, as those of a compact model of an array are."""
+        return self.is_compact and self.names is None
+
+    @cached_property
+    def layout(self) -> Layout:
+        """How the kernel reads each named column. An array's columns need no table."""
+        layout = Layout(*np.full((2, self.width if self.names else 0), UNSEEN))
+        for term in self.terms if self.names else ():
+            term.lay_out(layout)
+        return layout
+
+    def groups(self, scaling: Scaling) -> Indices:
+        """Each place's group in the prior. A compact belief has only the intercept apart."""
+        groups = np.full(self.size, INDICATORS)
+        groups[: self.has_intercept] = Intercept.group
+        if not self.is_compact:
+            groups[scaling.places[scaling.is_graded]] = Numbers.group
+        return groups
+
+    def column_name(self, column: int) -> str:
+        return self.names[column] if self.names else f"x{column}"
+
+    def kind(self, column: int) -> str | None:
+        """ "number", "category", or None if the column has had no cell."""
+        if column in self.levels:
+            return "category"
+        return "number" if not self.names or self.layout.number_places[column] >= 0 else None
+
+    def weights(self, columns: Indices | None = None) -> list[Weight]:
+        """The named weights in the order in which they are shown; of an array, those `columns`."""
+        terms = self.terms
+        if columns is not None:
+            terms = (*terms[: self.has_intercept], Numbers(columns, self.numbers.places[columns]))
+        return sorted(weight for term in terms for weight in term.weights(self.column_name))
+
+    def shown_places(self) -> Indices:
+        """The place of every weight, in the order in which they are shown."""
+        if self.names is None:
+            return np.arange(self.size)
+        named = np.array([weight.place for weight in self.weights()], np.int64)
+        return np.append(named, self.hashed.places) if self.hashed else named
+
+    def grown(self, table: Table) -> Self:
+        """The encoder with a weight for all that is in a table whose columns are its own."""
+        if self.names is None:
+            known = len(self.numbers.columns)
+            none = np.zeros(0, np.int64)
+            return self.extended(NewWeights(np.arange(known, self.width), {}, none))
+        is_missing = np.isnan(table.cells)
+        is_number = ~is_missing.all(axis=0) & (self.layout.number_places == UNSEEN)
+        is_number[list(table.levels)] = False
+        lacks_missing = is_missing.any(axis=0) & (self.layout.missing_places == UNSEEN)
+        levels, hashed = self._new_levels(table)
+        new = NewWeights(np.flatnonzero(is_number), levels, np.flatnonzero(lacks_missing))
+        return (self if hashed is self.hashed else replace(self, hashed=hashed)).extended(new)
+
+    def _new_levels(self, table: Table) -> tuple[dict[int, list[str]], Hashed | None]:
+        """The table's levels that are to have names, and the term for any others."""
+        new = {}
+        for column, names in table.levels.items():
+            if not (self.hashed and column in self.levels):
+                known = self.levels[column].by_name if column in self.levels else {}
+                new[column] = [name for name in dict.fromkeys(names) if name not in known]
+        room = max(MAX_NAMED_LEVELS - sum(len(term.by_name) for term in self.levels.values()), 0)
+        if not self.is_compact or sum(map(len, new.values())) <= room:
+            return new, self.hashed
+        # The names go to the levels that come first, however the rows are cut into batches.
+        arrivals = sorted(
+            (row, column, name)
+            for column, names in new.items()
+            for name, row in _first_rows(table, column, set(names), room + 1).items()
+        )
+        named: dict[int, list[str]] = {column: [] for column in new}
+        for rank, (_, column, name) in enumerate(arrivals):
+            # A column's first level is always named, which marks the column as a category.
+            if rank < room or not (named[column] or column in self.levels):
+                named[column].append(name)
+        # Before the buckets there is room for every other weight that a frame can bring.
+        return named, self.hashed or Hashed(1 + MAX_NAMED_LEVELS + 2 * self.width, self.buckets)
+
+    def extended(self, new: NewWeights) -> Self:
+        """The encoder with these weights at its next places."""
+        if not (len(new.numbers) or len(new.missing) or any(new.levels.values())):
+            return self
+        numbers, start = (
+            self.numbers.extended(new.numbers, self.named),
+            self.named + len(new.numbers),
+        )
+        levels = dict(self.levels)
+        for column, names in new.levels.items():
+            if names:
+                levels[column] = levels.get(column, Levels(column, {})).extended(names, start)
+                start += len(names)
+        missing = self.missing.extended(new.missing, start)
+        return replace(self, numbers=numbers, levels=levels, missing=missing)
+
+    def place(self, column: int, level: str) -> int:
+        """The place of a level's weight, or `UNSEEN`."""
+        place = self.levels[column].by_name.get(level) if column in self.levels else None
+        if place is not None:
+            return place
+        return self.hashed.place(column, level) if self.hashed else UNSEEN
+
+    def coded(self, table: Table) -> Coded:
+        """The cells of a table whose columns are the encoder's, with each level as its place."""
+        if self.takes_sparse_rows and not table.is_sparse:
+            return sparse.csr_array(table.cells)
+        unknown = set(np.flatnonzero(self.layout.number_places == UNSEEN).tolist())
+        cells = table.cells.copy() if table.levels or unknown else table.cells
+        if unknown and not self.is_compact:
+            # A numeric column adds nothing to a dense model until it has varied.
+            cells[:, sorted(unknown - table.levels.keys())] *= 0
+        for column, names in table.levels.items():
+            places = np.array([*(self.place(column, name) for name in names), np.nan])
+            cells[:, column] = places[np.nan_to_num(cells[:, column], nan=-1).astype(int)]
+        return cells
+
+    def number_cells(self, cells: Matrix) -> Matrix:
+        """The cells of the numeric columns, in the order of `numbers`."""
+        return cells if self.names is None else cells[:, self.numbers.columns]
+
+    def places_reached(self, cells: Coded) -> Indices:
+        """At least all the places at which these rows have an entry."""
+        if not isinstance(cells, np.ndarray):
+            return np.append(0, cells.indices + self.has_intercept)
+        levels = cells[:, list(self.levels)]
+        return np.append(np.arange(self.named), levels[levels >= self.named].astype(np.int64))
+
+    def change_of_scale(self, old: Scaling, new: Scaling) -> Matrix:
+        """M, (size, size), such that a row's inputs under `new` are M times those under `old`.
+
+        Weights go the other way: those under `old` are M' times those under `new`. So M carries a
+        dense belief from one scaling to another exactly.
+        """
+        places, inverse, matrix = self.numbers.places, new.inverse, np.eye(self.size)
+        matrix[places, places] = np.where(old.scale > 0, old.scale * inverse, 1)
+        shifts = (old.centre - new.centre) * inverse
+        if self.has_intercept:
+            matrix[places, 0] = shifts
+        if len(self.missing.columns):
+            # A missing cell's input stays at 0, so the weight for being missing takes the shift back.
+            missing = self.layout.missing_places[self.numbers.columns]
+            can_lack = missing != UNSEEN
+            matrix[places[can_lack], missing[can_lack]] = -shifts[can_lack]
+        return matrix
+
+
+def _first_rows(table: Table, column: int, wanted: set[str], most: int) -> dict[str, int]:
+    """The row in which each of the `wanted` levels first comes, for the earliest `most` of them."""
+    codes, rows = np.unique(np.nan_to_num(table.cells[:, column], nan=-1), return_index=True)
+    found: dict[str, int] = {}
+    for at in np.argsort(rows):
+        if codes[at] >= 0 and (name := table.levels[column][int(codes[at])]) in wanted:
+            found.setdefault(name, int(rows[at]))
+        if len(found) == most:
+            break
+    return found

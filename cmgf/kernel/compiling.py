@@ -1,0 +1,111 @@
+"""Compiles each of the kernel's loops when it is first needed, and keeps it on disk.
+
+The cache lies beside this file or, if that cannot be written, in the user's cache folder. If
+neither can, every process compiles. While it does, the logger "cmgf.kernel" says so at level INFO.
+"""
+
+import ctypes
+import hashlib
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import refimpl.model
+
+LOGGER = logging.getLogger("cmgf.kernel")
+# Called for each event, these keep Python's lock: giving it up would cost more than they do.
+_EVENT_LOOPS = ("predict_event", "learn_event")
+
+
+class Loop(NamedTuple):
+    """A compiled loop. Python calls `run`, passing each struct by its address."""
+
+    run: Callable[..., int]
+    address: int  # for other loops to call
+    code: object  # which owns the memory at that address
+
+
+_loops: dict[str, Future[Loop]] = {}
+
+
+def loop(name: str) -> Loop:
+    """The loop that has this name in `entries.ENTRIES`.
+
+    It is built on a thread of its own. Ctrl-C reaches only the main thread, so it cannot leave
+    Numba half imported or LLVM half way through, and the next call finds the work done.
+    """
+    future = _loops.get(name)
+    if future is None or (future.done() and future.exception()):
+        future = Future()
+        threading.Thread(target=_build, args=(name, future), name="cmgf compiler").start()
+        _loops[name] = future
+    return future.result()
+
+
+def _build(name: str, future: Future[Loop]) -> None:
+    try:
+        future.set_result(_compiled(name))
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def _compiled(name: str) -> Loop:
+    import numba
+    from numba.core import event
+
+    from cmgf.kernel.entries import ENTRIES
+    from cmgf.kernel.native import OPTIONS
+
+    class Announcer(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            LOGGER.info("Compiling the kernel. This takes a few seconds, and only once.")
+            self.on_start = self.on_end  # type: ignore[method-assign]
+
+        def on_end(self, _: event.Event) -> None: ...
+
+    entry = ENTRIES[name]
+    function = _variant(name, entry.function, entry.constants, len(entry.arguments))
+    signature = entry.result(*entry.arguments)
+    decorator = numba.njit if name in _EVENT_LOOPS else numba.cfunc
+    with event.install_listener("numba:compile", Announcer()):
+        try:
+            code = decorator(signature, cache=True, **OPTIONS)(function)
+        except (RuntimeError, OSError):  # no folder can hold a cache
+            code = decorator(signature, **OPTIONS)(function)
+    if name in _EVENT_LOOPS:
+        return Loop(code.get_overload(signature), 0, code)
+    kinds = [
+        ctypes.c_double if kind == numba.float64 else ctypes.c_int64 for kind in signature.args
+    ]
+    return Loop(ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(code.address), code.address, code)
+
+
+def _variant(name: str, function: Callable, constants: tuple[object, ...], count: int) -> Callable:
+    """`functools.partial(function, *constants)`, as a plain function of `count` arguments.
+
+    Numba compiles neither a partial nor, to the C convention, a function of *arguments.
+    """
+    namespace = {f"constant_{i}": constant for i, constant in enumerate(constants)}
+    arguments = [f"argument_{i}" for i in range(count)]
+    title = f"{name}_{_source_digest()}"
+    source = f"def {title}({', '.join(arguments)}): "
+    source += f"return function({', '.join([*namespace, *arguments])})"
+    namespace |= {"function": function, "__name__": __name__}
+    exec(compile(source, __file__, "exec"), namespace)
+    return namespace[title]  # type: ignore[return-value]
+
+
+@cache
+def _source_digest() -> str:
+    """Part of each loop's name, since Numba's cache would notice a change in this file alone."""
+    package = Path(__file__).parents[1]
+    files = [
+        *sorted(package.glob("kernel/*.py")),
+        *sorted(Path(refimpl.model.__file__).parent.rglob("*.py")),
+        package / "limits.py",
+    ]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]

@@ -1,0 +1,150 @@
+"""What the kernel reads and writes.
+
+A model has one or more members, each a belief with its own rate of drift. A belief has `blocks`
+sets of weights: one, or one for each class of a softmax. Within a block, each weight has a place.
+"""
+
+from dataclasses import dataclass
+from typing import Final
+
+from cmgf.arrays import Array3, Array4, Indices, Matrix, Vector
+from cmgf.kernel.structs import Struct
+
+# What the loop does with each row besides projecting it. A mode is a sum of these.
+ABSORB: Final = 1  # update the beliefs
+SCORE: Final = 2  # record the row's log probability, and update the members' scores
+WATCH: Final = 4  # stop at a row that is past a limit of the `Encoding`
+NO_DENSITY: Final = 8  # while scoring, count every log probability as 0
+
+# Why the loop stopped before its last row.
+UNUSUAL: Final = 1  # the row is past a limit, has no term, or holds a value that is not allowed
+IMPRECISE: Final = 2  # a covariance would lose half its digits, and has to become a square root
+BREAKDOWN: Final = 3  # the row has no finite log probability
+
+# What stands in for a place.
+UNSEEN: Final = -1  # a term that the model lacks
+CATEGORY: Final = -2  # a column whose cells are the places of their levels
+
+# The columns of `Beliefs.table`. A mean and a variance follow for each member and block.
+MAGNITUDE: Final = 0
+COUNT: Final = 1
+FIRST_MEAN: Final = 2
+
+
+@dataclass(eq=False)
+class Cells(Struct):
+    """Rows of coded cells: `width` a row if `starts` is empty, and otherwise compressed."""
+
+    width: int
+    values: Vector
+    columns: Indices
+    starts: Indices
+    scaled: Vector  # unless empty, receives each absorbed number over its magnitude
+
+
+@dataclass(eq=False)
+class Encoding(Struct):
+    """How cells become inputs. An input is (value - centre) * inverse."""
+
+    has_intercept: int
+    size: int  # the places in a block
+    number_places: Indices  # by column; empty for an array, whose columns follow the intercept
+    missing_places: Indices
+    centred: Indices  # the places of `centres`, for a compact belief; a dense one has them all
+    centres: Vector
+    inverses: Vector
+    origins: Vector  # by place, for a dense belief: WATCH stops at |value - origin| > limit
+    limits: Vector
+    divides: int  # whether a compact belief's values are divided by their magnitudes
+    counts: int  # whether absorbed values count toward those magnitudes
+
+
+@dataclass(eq=False)
+class Beliefs(Struct):
+    """Every member's belief. Each form uses some of the arrays, and leaves the others empty."""
+
+    means: Matrix  # (members, weights)
+    matrices: Array3  # covariances or their roots; for a low rank, the diagonal and the factor
+    is_root: int
+    table: Matrix  # (places, ...), so that all that a sparse entry needs is in one cache line
+    drifted: Vector  # by member: the variance to add to every one in the table
+
+
+@dataclass(eq=False)
+class Model(Struct):
+    """Member m's weights gain the covariance rates[m] * drift in a unit of time."""
+
+    encoding: Encoding
+    beliefs: Beliefs
+    rates: Vector
+    drift: Matrix  # of one block; a single row is a diagonal. A compact belief has the identity
+    drift_root: Matrix  # G, with G'G = drift, if the beliefs are square roots
+    unseen_variances: Vector  # by member, of a weight that the model lacks
+    scores: Vector
+
+
+@dataclass(eq=False)
+class Records(Struct):
+    """Each row's y and options, and what the kernel makes of it. k is the number of blocks."""
+
+    y: Vector
+    offsets: Vector
+    weights: Vector
+    trials: Vector
+    gaps: Vector  # the time since the row before or, unless absorbing, since the last one learnt
+    noises: Vector  # by member: a Normal's variance, or a negative binomial's dispersion
+    means: Array3  # of the predictors, (rows, members, k)
+    variances: Array4  # (rows, members, k, k)
+    shifts: Array3  # of the sites
+    precisions: Array4
+    log_z: Matrix  # (rows, members)
+    shares: Matrix  # each member's part in the row's prediction
+    log_probabilities: Vector
+    expected: Matrix  # E[y], (rows, k)
+    points: Matrix  # (points, k), over which to average a softmax of many classes
+    scratch: Array3  # for a softmax
+
+
+@dataclass(eq=False)
+class Workspace(Struct):
+    """Room for the loop's intermediate results. Nothing in it outlives a call."""
+
+    status: Indices  # why the loop stopped
+    lengths: Indices  # of the row's entries, and of its inputs
+    places: Indices  # the row's entries
+    values: Vector
+    sources: Indices  # the cell that each came from, or UNSEEN for an indicator
+    magnitudes: Vector
+    input_places: Indices  # a compact belief's inputs: the entries, scaled and centred
+    inputs: Vector
+    design: Matrix  # a dense belief's inputs for a block of rows
+    unseen: Vector  # how many terms of each of those rows the model lacks
+    ages: Vector  # the time from the start of the block to each row
+    drifted: Vector  # drift times the row's inputs
+    cross: Array3  # Cov[predictor, weights], (members, block's rows * k, weights)
+    whitened: Array3  # the inputs times a square root
+    left: Array3  # the block takes left' right off a covariance or its root
+    right: Array3
+    slopes: Matrix  # (2, k); the first is alpha
+    gains: Array3  # (5, k, k); the first two are the gains of a covariance and of its root
+    grams: Array3  # small matrices of a low rank
+    stack: Matrix  # what is factorised, and LAPACK's own room
+    lapack: Matrix
+
+
+@dataclass(eq=False)
+class Events(Struct):
+    """All that one event needs. Those that were learnt wait here for the learner's bookkeeping."""
+
+    filter_rows: int  # the addresses of compiled loops
+    match_rows: int
+    expect_rows: int
+    model: Model
+    workspace: Workspace
+    usual: float  # see `predictions.expect`
+    foreseen: Records  # of the one event that is being predicted
+    cells: Cells  # of the events that were learnt
+    records: Records
+    times: Vector
+    count: Indices  # how many those are
+    room: int  # and how many they may be

@@ -1,0 +1,119 @@
+"""The steps of `refimpl.compact` on a low-rank belief.
+
+A member's matrix holds the diagonal D, then the rows of Z', then room for k more of them.
+"""
+
+import math
+
+from cmgf.arrays import Matrix
+from cmgf.kernel import diagonal
+from cmgf.kernel.gains import ALPHA, STRENGTH
+from cmgf.kernel.layout import Model, Records, Workspace
+from cmgf.kernel.linalg import (
+    PLAIN,
+    TRANSPOSED,
+    add_scaled,
+    cholesky,
+    clear,
+    dot,
+    eigenvectors,
+    multiply,
+    set_scaled,
+    solve_lower,
+)
+from cmgf.kernel.native import inlined, jitable
+
+begin, can_absorb, finish = diagonal.begin, diagonal.can_absorb, diagonal.finish
+
+
+@inlined
+def project(model: Model, records: Records, work: Workspace, t: int, row: int, mode: int) -> bool:
+    """Record the predictors of row t, with h = f (I + Z Z')^-1 and c = h Z for f = x D^(1/2)."""
+    size, blocks = model.encoding.size, work.slopes.shape[1]
+    rank = work.grams.shape[1] - blocks
+    for m in range(len(model.rates)):
+        matrix, scaled, cross = model.beliefs.matrices[m], work.whitened[m], work.cross[m]
+        variances, factor, root = matrix[0], matrix[1 : 1 + rank], work.grams[1]
+        inner, drift = work.right[0], records.gaps[t] * model.rates[m]
+        _inner_root(root, factor, work.grams[0])
+        for c in range(blocks):
+            clear(scaled[c])
+            mean = 0.0
+            for entry in range(work.lengths[1]):
+                weight, x = c * size + work.input_places[entry], work.inputs[entry]
+                scaled[c, weight] += x * math.sqrt(variances[weight])
+                mean += x * model.beliefs.means[m, weight]
+            records.means[t, m, c] = mean + records.offsets[t]
+            set_scaled(cross[c], 1.0, scaled[c])
+            for i in range(rank):
+                inner[c, i] = (dot(scaled[c], factor[i]) - dot(root[i][:i], inner[c])) / root[i, i]
+            for i in range(rank - 1, -1, -1):
+                for j in range(i + 1, rank):
+                    inner[c, i] -= root[j, i] * inner[c, j]
+                inner[c, i] /= root[i, i]
+                add_scaled(cross[c], -inner[c, i], factor[i])
+            for other in range(c + 1):
+                variance = dot(cross[c], cross[other]) + dot(inner[c], inner[other])
+                records.variances[t, m, c, other] = records.variances[t, m, other, c] = variance
+        for c in range(blocks):
+            for weight in range(len(variances)):
+                cross[c, weight] *= math.sqrt(variances[weight])
+            extra = work.unseen[0] * (model.unseen_variances[m] + model.beliefs.drifted[m] + drift)
+            for entry in range(work.lengths[1]):
+                cross[c, c * size + work.input_places[entry]] += drift * work.inputs[entry]
+                extra += drift * work.inputs[entry] ** 2
+            records.variances[t, m, c, c] += extra
+    return True
+
+
+@jitable
+def _inner_root(root: Matrix, rows: Matrix, gram: Matrix) -> None:
+    """Write the lower root of I + rows rows'."""
+    multiply(gram, 0.0, 1.0, rows, PLAIN, rows, TRANSPOSED)
+    for i in range(len(rows)):
+        gram[i, i] += 1
+    cholesky(root, gram, len(rows))
+
+
+@inlined
+def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
+    """Give member m the row's directions, and move all but the strongest into its diagonal."""
+    size, blocks = model.encoding.size, work.slopes.shape[1]
+    matrix, rotated, gram = model.beliefs.matrices[m], work.left[0], work.grams[0]
+    variances, widened, rank = matrix[0], matrix[1:], len(gram) - blocks
+    if records.gaps[t] * model.rates[m]:
+        _drift(model, work, m, records.gaps[t] * model.rates[m])
+    for c in range(blocks):
+        add_scaled(model.beliefs.means[m], work.slopes[ALPHA, c], work.cross[m, c])
+        clear(widened[rank + c])
+        for other in range(blocks):
+            for entry in range(work.lengths[1]):
+                weight = other * size + work.input_places[entry]
+                scaled = work.inputs[entry] * math.sqrt(variances[weight])
+                widened[rank + c, weight] += work.gains[STRENGTH, other, c] * scaled
+    multiply(gram, 0.0, 1.0, widened, PLAIN, widened, TRANSPOSED)
+    eigenvectors(gram, work.lapack)
+    multiply(rotated, 0.0, 1.0, gram, PLAIN, widened, PLAIN)
+    for weight in range(len(variances)):
+        growth = 1.0
+        for c in range(blocks):
+            growth += rotated[c, weight] ** 2
+        variances[weight] /= growth
+        shrink = 1 / math.sqrt(growth)
+        for i in range(rank):
+            widened[i, weight] = shrink * rotated[blocks + i, weight]
+
+
+@jitable
+def _drift(model: Model, work: Workspace, m: int, variance: float) -> None:
+    matrix, rank = model.beliefs.matrices[m], work.grams.shape[1] - work.slopes.shape[1]
+    variances, factor, weighted = matrix[0], matrix[1 : 1 + rank], work.left[0][:rank]
+    for weight in range(len(variances)):
+        variances[weight] += variance
+        share = variance / variances[weight]
+        for i in range(rank):
+            weighted[i, weight] = factor[i, weight] * math.sqrt(share)
+            factor[i, weight] *= math.sqrt(1 - share)
+    _inner_root(work.grams[1], weighted, work.grams[0])
+    solve_lower(work.grams[1], 0.0, factor)
+    model.beliefs.drifted[m] += variance

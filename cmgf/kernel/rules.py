@@ -1,0 +1,130 @@
+"""How a family's sites and means are found: by the kernel, or for a user's own by `refimpl`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from cmgf.arrays import Floats
+from cmgf.kernel.buffers import records_of
+from cmgf.kernel.compiling import loop
+from cmgf.kernel.layout import Records
+from cmgf.kernel.restraint import NEGLIGIBLE_SHARE, restrained
+from refimpl import (
+    Bernoulli,
+    Binomial,
+    Categorical,
+    Family,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    Predictive,
+    sites,
+)
+from refimpl.model.arrays import NUMPY
+from refimpl.model.rows import Likelihood, Rows, Site
+
+_COMPILED = (Bernoulli, Binomial, Categorical, NegativeBinomial, Normal, Poisson)
+
+
+class Rule(ABC):
+    """Fills in `Records` whose predictors are known. An address is 0 if only Python can."""
+
+    match_address = expect_address = 0
+
+    @abstractmethod
+    def match(self, records: Records, start: int, stop: int) -> None:
+        """Write the sites and log Z of the rows from `start` to `stop`."""
+
+    @abstractmethod
+    def expect(self, records: Records, start: int, stop: int, usual: float) -> None:
+        """Write E[y] of those rows. Unless `usual` is NaN, they are `restrained` toward it."""
+
+
+class CompiledRule(Rule):
+    """A built-in family. Labels of any weight need more compiling than those of weight 1."""
+
+    def __init__(self, family: Family, weighted: bool) -> None:
+        self._name = type(family).__name__
+        is_label = isinstance(family, Bernoulli | Categorical)
+        self._variant = f"weighted_{self._name}" if weighted and is_label else self._name
+
+    @property
+    def match_address(self) -> int:  # type: ignore[override]
+        return loop(f"match_{self._variant}").address
+
+    @property
+    def expect_address(self) -> int:  # type: ignore[override]
+        return loop(f"expect_{self._name}").address
+
+    def match(self, records: Records, start: int, stop: int) -> None:
+        loop(f"match_{self._variant}").run(records.address, start, stop)
+
+    def expect(self, records: Records, start: int, stop: int, usual: float) -> None:
+        loop(f"expect_{self._name}").run(records.address, start, stop, usual)
+
+
+class ReferenceRule(Rule):
+    """Any family with one predictor."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+
+    def _trials(self, records: Records, rows: slice) -> Floats | None:
+        return records.trials[rows] if isinstance(self._family, Binomial) else None
+
+    def match(self, records: Records, start: int, stop: int) -> None:
+        at = slice(start, stop)
+        rows = Rows(records.y[at], weights=records.weights[at], trials=self._trials(records, at))
+        likelihood = Likelihood(NUMPY, self._family, rows)
+        for m in range(len(records.noises)):
+            predictor = records.means[at, m, 0], records.variances[at, m, 0, 0]
+            site, records.log_z[at, m] = sites.match_moments(likelihood, *predictor)
+            records.precisions[at, m, 0, 0], records.shifts[at, m, 0] = site
+
+    def expect(self, records: Records, start: int, stop: int, usual: float) -> None:
+        at = slice(start, stop)
+        records.expected[at] = 0
+        for m, shares in enumerate(records.shares[at].T):
+            predictor = records.means[at, m, 0], records.variances[at, m, 0, 0]
+            predictor = np.vectorize(restrained, "dd")(usual + records.offsets[at], *predictor)
+            with np.errstate(over="ignore", invalid="ignore"):
+                means = Predictive(self._family, *predictor, self._trials(records, at)).mean()
+            records.expected[at, 0] += shares * np.where(shares > NEGLIGIBLE_SHARE, means, 0)
+
+
+def rule_for(family: Family, weighted: bool) -> Rule:
+    """The rule for rows of this family, any of which has a weight other than 1 if `weighted`."""
+    if type(family) in _COMPILED and getattr(family, "link", "logit") == "logit":
+        return CompiledRule(family, weighted)
+    return ReferenceRule(family)
+
+
+def has_weights(rows: Rows) -> bool:
+    """Whether any of the rows has a weight other than 1."""
+    return rows.weights is not None and bool((rows.weights != 1).any())
+
+
+def noise_of(family: Family) -> float:
+    """A Normal's variance or a negative binomial's dispersion, and otherwise 1."""
+    if isinstance(family, Normal):
+        return float(family.noise)
+    return float(family.dispersion) if isinstance(family, NegativeBinomial) else 1.0
+
+
+def site_matcher(family: Family, rows: Rows) -> Callable[[Floats, Floats], tuple[Site, Floats]]:
+    """`refimpl.sites.match_moments` for these rows, as a function of their predictors' moments."""
+    rule = rule_for(family, has_weights(rows))
+    records = records_of(rows, family, np.array([noise_of(family)]))
+    shape, blocks = family.predictor_shape, math.prod(family.predictor_shape)
+
+    def match(means: Floats, variances: Floats) -> tuple[Site, Floats]:
+        records.means[:, 0] = means.reshape(-1, blocks)
+        records.variances[:, 0] = variances.reshape(-1, blocks, blocks)
+        rule.match(records, 0, len(rows))
+        precisions, shifts = records.precisions.copy(), records.shifts.copy()
+        site = Site(precisions.reshape(-1, *shape * 2), shifts.reshape(-1, *shape))
+        return site, records.log_z[:, 0].copy()
+
+    return match

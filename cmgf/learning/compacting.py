@@ -1,0 +1,47 @@
+"""Turns a dense learner into a compact one: before its first row, or once it is out of room."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cmgf.features.scaling import Scaling
+from cmgf.features.stats import ColumnStats
+from cmgf.learning.beliefs import DiagonalBeliefs, LowRankBeliefs
+from cmgf.learning.learner import Learner
+from cmgf.learning.warm_up import CompactWarmUp, WarmUp
+from cmgf.limits import HASHED_WEIGHTS
+
+
+def make_compact(learner: Learner) -> None:
+    """Give a draft compact beliefs. Each weight keeps its mean, and the doubt it added to a row."""
+    state, old = learner.state, learner.upkeep
+    blocks, size, rank, units = (
+        state.response.blocks,
+        state.encoder.size,
+        state.options.rank,
+        state.units,
+    )
+    shape = len(state.noises), blocks, size
+
+    magnitudes = np.ones(size)
+    magnitudes[units.places] = np.hypot(units.centre, units.scale)
+    statistics = np.column_stack([magnitudes, state.count * (magnitudes > 0)])
+    magnitudes = np.where(magnitudes > 0, magnitudes, 1)
+    centre, scale = np.array([units.centre, units.scale]) / magnitudes[units.places]
+    centring = Scaling.of_far_columns(units.places, centre, scale)
+
+    means = state.dense.means.reshape(shape) @ state.to_users_units(units) * magnitudes
+    means[..., :1] += means[..., centring.places] @ centring.centre[:, None]
+    means[..., centring.places] *= centring.scale
+    variances = np.reshape([member.variances for member in state.dense.members], shape)
+    if rank:
+        state.beliefs = LowRankBeliefs.of(statistics, means, variances, rank)
+    else:
+        state.beliefs = DiagonalBeliefs.of(statistics, means, variances, np.zeros(len(means)))
+    state.encoder = replace(state.encoder, buckets=max(HASHED_WEIGHTS // (blocks * (1 + rank)), 1))
+    state.scaling, state.stats = centring, ColumnStats.empty(0)
+    learner.upkeep = CompactWarmUp(old.tuned, old.recent)
+    if isinstance(old, WarmUp):
+        learner.upkeep = replace(
+            learner.upkeep, elapsed=old.elapsed, pace=old.pace, spread=old.spread
+        )

@@ -1,0 +1,204 @@
+"""Single events, each a batch of one row that goes straight to the kernel.
+
+An event that is learnt updates the beliefs at once. Its row then waits, so that the learner can do
+the bookkeeping for many together. An event that is declined here changes nothing, and the caller
+takes it as it would a table: that finds its new terms and units, or names its fault.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from cmgf.arrays import Vector
+from cmgf.features.events import EventReader
+from cmgf.kernel import layout
+from cmgf.kernel.buffers import NO_INDICES, NO_VECTOR, Dimensions, records_of, workspace
+from cmgf.kernel.compiling import loop
+from cmgf.kernel.rules import rule_for
+from cmgf.learning.binding import Learnt, dimensions_of, filter_loop, usual_predictor
+from cmgf.learning.clock import Clock, checked_times
+from cmgf.learning.state import Drift, State
+from cmgf.learning.validation import EventOptions, RowOptions, event_options
+from cmgf.limits import MAX_MAGNITUDE
+from refimpl import InputError
+from refimpl.model.rows import Rows
+
+DECLINED = -1
+_SCALARS = (int, float, str, np.generic)
+_REALS = (float, int, np.floating, np.integer, np.bool_)
+_MOST_WAITING, _WAITING_NUMBERS = 2048, 2**18
+_LEAST_SPARSE_CAPACITY, _WAITING_SPARSE_ROWS = 256, 32
+
+
+def _number(y: object) -> float | None:
+    return float(y) if isinstance(y, _REALS) and abs(y) <= MAX_MAGNITUDE else None
+
+
+class EventBuffers:
+    """The memory that events use, which outlasts any tuning that brings no new term."""
+
+    def __init__(self, state: State, longest: int) -> None:
+        encoder, members = state.encoder, len(state.noises)
+        numbers = 2 * members * state.response.blocks**2
+        self.longest = encoder.width
+        if encoder.takes_sparse_rows:
+            self.longest = min(max(2 * longest, _LEAST_SPARSE_CAPACITY), encoder.width)
+        self.reader = EventReader(encoder, self.longest)
+        rows = _WAITING_NUMBERS // (numbers + self.longest)
+        self.room = min(max(rows, _WAITING_SPARSE_ROWS), _MOST_WAITING)
+        columns, starts = NO_INDICES, NO_INDICES
+        if encoder.takes_sparse_rows:
+            values = np.empty(_WAITING_SPARSE_ROWS * self.longest)
+            columns, starts = np.empty(len(values), np.int64), np.zeros(self.room + 1, np.int64)
+        else:
+            values = np.empty(self.room * self.longest)
+        scaled = values if encoder.is_compact else NO_VECTOR
+        self.cells = layout.Cells(encoder.width, values, columns, starts, scaled)
+        self.records = records_of(Rows(np.empty(self.room)), state.family, np.empty(members))
+        self.foreseen = records_of(Rows(np.empty(1)), state.family, self.records.noises)
+        self.times = np.empty(self.room)
+        self._workspace: tuple[Dimensions, layout.Workspace] | None = None
+
+    def suit(self, state: State, longest: int) -> bool:
+        """Whether these serve a later state, whose longest row has had so many cells."""
+        return self.reader.encoder is state.encoder and longest <= self.longest
+
+    def workspace(self, state: State, drift: Drift) -> layout.Workspace:
+        dimensions = dimensions_of(state, drift, self.longest, 1)
+        if self._workspace is None or self._workspace[0] != dimensions:
+            self._workspace = dimensions, workspace(dimensions)
+        return self._workspace[1]
+
+
+class Events:
+    """The kernel, bound to one state. It learns up to `room` events before upkeep is due."""
+
+    def __init__(
+        self,
+        state: State,
+        model: layout.Model,
+        drift: Drift,
+        buffers: EventBuffers,
+        room: int,
+        weighted: bool,
+    ) -> None:
+        self.state, self.model, self.buffers = state, model, buffers
+        rule = rule_for(state.family, weighted)
+        if not (rule.match_address and state.count) or state.lacks_unit:
+            room = 0
+        buffers.records.noises[:] = state.noises
+        self._struct = layout.Events(
+            filter_rows=filter_loop(state).address,
+            match_rows=rule.match_address,
+            expect_rows=rule.expect_address,
+            model=model,
+            workspace=buffers.workspace(state, drift),
+            usual=usual_predictor(state),
+            foreseen=buffers.foreseen,
+            cells=buffers.cells,
+            records=buffers.records,
+            times=buffers.times,
+            count=np.zeros(1, np.int64),
+            room=min(room, buffers.room),
+        )
+        self._predict, self._learn = loop("predict_event").run, loop("learn_event").run
+        self._address, self._cells = self._struct.address, buffers.reader.cells.address
+        self._read, self._trials = buffers.reader.read, state.response.default_size
+        labels = state.response.labels
+        self._code: Callable[..., float | None] = labels.codes.get if labels else _number
+        self._has_mean = rule.expect_address > 0
+        self._is_timed = state.options.drifts and state.clock.time is not None
+        self._gap = float(state.options.drifts and state.clock.has_started)
+
+    @property
+    def count(self) -> int:
+        """How many events wait for the learner's bookkeeping."""
+        return int(self._struct.count[0])
+
+    @property
+    def clock(self) -> Clock:
+        """The state's clock after the events that wait."""
+        count = self.count
+        if count and self._is_timed:
+            return Clock(True, float(self.buffers.times[count - 1]))
+        return self.state.clock
+
+    def expected(self, x: object, given: RowOptions) -> float:
+        """The first of E[y] for an event, or NaN if it is declined. `buffers.foreseen` has all."""
+        if not (self._has_mean and self._read(x, True)):
+            return math.nan
+        if not (given or self._is_timed):
+            return self._predict(self._address, self._cells, 0.0, self._trials, self._gap)
+        if (found := self._options(given, learning=False)) is None:
+            return math.nan
+        options, gap, _ = found
+        return self._predict(self._address, self._cells, options.offset, options.trials, gap)
+
+    def learn(self, x: object, label: object, given: RowOptions) -> int:
+        """Learn an event. Returns how many more there is room for, or `DECLINED`."""
+        y = self._code(label) if isinstance(label, _SCALARS) else None
+        if y is None or not self._read(x, False):
+            return DECLINED
+        if not (given or self._is_timed):
+            return self._learn(
+                self._address, self._cells, y, 0.0, 1.0, self._trials, self._gap, 0.0
+            )
+        if (found := self._options(given, learning=True)) is None:
+            return DECLINED
+        options, gap, time = found
+        return self._learn(self._address, self._cells, y, *options, gap, time)
+
+    def predictor(self, cells: layout.Cells) -> tuple[float, float] | None:
+        """The mean and variance of one coded row's predictor without drift, unless it is declined."""
+        if math.isnan(self._predict(self._address, cells.address, 0.0, self._trials, 0.0)):
+            return None
+        return self.buffers.foreseen.means.item(), self.buffers.foreseen.variances.item()
+
+    def learn_coded(self, cells: Vector, label: object) -> int:
+        """`learn`, for one row of coded cells and a model without drift."""
+        y = self._code(label) if isinstance(label, _SCALARS) else None
+        if y is None:
+            return DECLINED
+        self.buffers.reader.cells.values[:] = cells
+        return self._learn(self._address, self._cells, y, 0.0, 1.0, self._trials, 0.0, 0.0)
+
+    def _options(
+        self, given: RowOptions, learning: bool
+    ) -> tuple[EventOptions, float, float] | None:
+        """An event's options, the time since the last event, and its own time."""
+        options, times = event_options(self.state.response, given), given.get("times")
+        if options is None:
+            return None
+        if not (self.state.options.drifts and (self._is_timed or times is not None)):
+            return options, self._gap, 0.0
+        if times is None or (last := self.clock.time) is None:
+            return None
+        try:
+            time = float(times if type(times) in (int, float) else checked_times(times, 1)[0])  # type: ignore[arg-type]
+        except InputError:
+            return None
+        if not math.isfinite(time) or (learning and time < last):
+            return None
+        return options, max(time - last, 0.0), time
+
+    def waiting(self) -> Learnt:
+        """The events that wait, in the buffers' own memory."""
+        count, cells, records = self.count, self.buffers.cells, self.buffers.records
+        if len(cells.starts):
+            end = cells.starts[count]
+            parts = cells.values[:end], cells.columns[:end], cells.starts[: count + 1]
+            inputs = sparse.csr_array(parts, (count, cells.width))
+        else:
+            inputs = cells.values[: count * cells.width].reshape(count, cells.width)
+        size_option, drifts = self.state.response.size_option, self.state.options.drifts
+        rows = Rows(
+            records.y[:count],
+            inputs,
+            records.offsets[:count] if size_option == "exposure" else None,
+            records.weights[:count],
+            records.trials[:count] if size_option == "trials" else None,
+            records.gaps[:count] if drifts else None,
+        )
+        return Learnt(rows, records, 0)

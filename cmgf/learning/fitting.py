@@ -1,0 +1,80 @@
+"""Learning from rows that can be read again, so that their order need not matter."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmgf.learning import spool, threads
+from cmgf.learning.intake import Batches, Intake
+from cmgf.learning.rereading import Progress
+from cmgf.learning.survey import Survey
+from refimpl import InputError
+from refimpl.model.rows import Rows
+
+# Gives the same batches each time that it is called.
+BatchSource = Callable[[], Batches]
+
+
+class OutgrownError(Exception):
+    """The learner turned compact, so the rows that were read before are of no use to it."""
+
+
+def repeatable(source: BatchSource) -> BatchSource:
+    """The source, refused if it gives one iterator twice, whose first rows would then be lost."""
+    last = None
+
+    def batches() -> Batches:
+        nonlocal last
+        before, last = last, source()
+        if last is before and isinstance(last, Iterator):
+            raise InputError("source gave a used iterator: its batches must be the same every time")
+        return last
+
+    return batches
+
+
+def fit(
+    intake: Intake, source: BatchSource, classes: ArrayLike | None, progress: Progress, room: int
+) -> int:
+    """Give the intake's learner all the rows, keeping up to `room` numbers. Returns the passes.
+
+    With drift they come in order. A new dense learner revisits them, and any other takes them
+    once, shuffled.
+    """
+    afresh, drifts = intake.draft is None, intake.options.drifts
+    if afresh and intake.response.labels and classes is None:
+        intake.find_classes(source())
+
+    def read() -> Iterator[Rows]:
+        compact = None
+        for rows in intake.read(source(), classes):
+            rows = rows if rows.weights is None or drifts else rows[rows.weights > 0]
+            if not drifts and compact not in (None, intake.is_compact):
+                raise OutgrownError
+            if len(rows):
+                compact, intake.has_read = intake.is_compact, True
+                yield rows
+
+    batches = read()
+    if (first := next(batches, None)) is None:
+        if not afresh:
+            return 1
+        raise InputError(
+            "fit found 0 samples, or only ones of zero weight, and needs at least 1. A source "
+            "of batches must be the same every time; partial_fit accepts an empty batch"
+        )
+    batches = chain([first], batches)
+    if afresh and not drifts and not intake.is_compact:
+        with spool.Spool() as store:
+            survey = Survey(intake.learner, store, room)
+            for rows in spool.gathered(batches):
+                survey.see(rows)
+                progress(0, intake.learner.count, np.inf)
+            with threads.suited(intake.learner.state.size):
+                return survey.fit(read, progress)
+    for rows in batches if drifts else spool.shuffled(batches):
+        intake.learner.learn(rows, predicting=False)
+        progress(0, intake.learner.count, np.inf)
+    return 1

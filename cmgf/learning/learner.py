@@ -1,0 +1,250 @@
+"""The learner: it takes rows to the kernel, and stops it where upkeep is due."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cmgf.arrays import Matrix, Vector
+from cmgf.features.encoder import Coded, Encoder
+from cmgf.features.stats import ColumnStats
+from cmgf.kernel.buffers import longest_row
+from cmgf.kernel.layout import ABSORB, NO_DENSITY, SCORE, WATCH, Records
+from cmgf.kernel.rules import has_weights, noise_of
+from cmgf.learning import threads
+from cmgf.learning.beliefs import DenseBeliefs
+from cmgf.learning.binding import Batch, Learnt, encoding_of, model_of
+from cmgf.learning.clock import Clock
+from cmgf.learning.events import EventBuffers, Events
+from cmgf.learning.options import Options
+from cmgf.learning.prior import Prior
+from cmgf.learning.replay import Replay
+from cmgf.learning.rows import chunks, dense_parts, span
+from cmgf.learning.state import State
+from cmgf.learning.upkeep import Upkeep
+from cmgf.learning.warm_up import WARM_UP, DenseWarmUp
+from cmgf.responses.base import Response
+from refimpl.model.rows import Rows
+
+
+class Outcome(NamedTuple):
+    """What was predicted of some rows before each was learnt."""
+
+    expected: Matrix  # E[y], (rows, blocks), if it was asked for
+    log_probabilities: Vector
+
+
+@dataclass(eq=False)
+class Learner:
+    """A model's state and its upkeep.
+
+    Batches and upkeep change a `draft`, which its owner adopts in one assignment if all goes well.
+    So an error or a Ctrl-C leaves the learner before it whole. Only `events` change a learner that
+    has been adopted, each in one call of the kernel.
+    """
+
+    state: State
+    upkeep: Upkeep
+    events: Events | None = field(default=None, init=False)
+    # What events are to be made ready for. None of it is saved, or affects any result.
+    _buffers: EventBuffers | None = None
+    _longest_row: int = 0
+    _has_weights: bool = False
+
+    @classmethod
+    def starting(
+        cls, options: Options, response: Response, width: int, names: tuple[str, ...] | None
+    ) -> Self:
+        """A dense learner that has only its intercept, for a table of these columns."""
+        members, blocks = options.members, response.blocks
+        starts = np.array(response.starting_variances)
+        if options.is_automatic:
+            prior = Prior(starts, starts)
+        else:
+            prior = Prior(np.full(len(starts), options.prior_variance), None)
+        beliefs = DenseBeliefs(blocks, np.zeros((members, 0)), np.zeros((members, 0, 0)))
+        noises = np.full(members, noise_of(response.family()))
+        encoder = Encoder(width, names, options.fit_intercept)
+        state = State(options, response, encoder, prior, beliefs, noises, np.zeros(members))
+        state.restart()
+        upkeep = DenseWarmUp() if options.drifts else Replay()
+        upkeep.grow(state)
+        return cls(state, upkeep)
+
+    @property
+    def count(self) -> int:
+        """How many rows have been learnt."""
+        return self.state.count + (self.events.count if self.events else 0)
+
+    @property
+    def has_waiting(self) -> bool:
+        """Whether any events wait for their bookkeeping, which a `draft` does."""
+        return self.count > self.state.count
+
+    @property
+    def log_evidence(self) -> float:
+        if not self.events:
+            return self.state.log_evidence
+        waiting = self.events.buffers.records.log_probabilities[: self.events.count]
+        return self.state.log_evidence + float(waiting.sum())
+
+    @property
+    def clock(self) -> Clock:
+        return self.events.clock if self.events else self.state.clock
+
+    def draft(self) -> Self:
+        """A learner to change while this one is kept. Its bookkeeping and upkeep are up to date."""
+        state = replace(
+            self.state, beliefs=self.state.beliefs.draft(), scores=self.state.scores.copy()
+        )
+        draft = replace(self, state=state, upkeep=copy.copy(self.upkeep))
+        if self.events and self.has_waiting:
+            state.clock = self.events.clock
+            with threads.suited(state.size):
+                draft._account(self.events.waiting())
+        return draft
+
+    def copy(self) -> Self:
+        """A draft that shares no memory that either may write."""
+        draft = self.draft()
+        draft.state.beliefs = draft.state.beliefs.copy()
+        draft._buffers = None
+        return draft
+
+    def __reduce__(self) -> tuple[type, tuple[State, Upkeep]]:
+        whole = self.draft() if self.has_waiting else self
+        return type(self), (whole.state, whole.upkeep)
+
+    def grow(self, encoder: Encoder, cells: Coded) -> None:
+        """Give the encoder's new weights their prior. `cells` are the rows that brought them."""
+        state, old = self.state, self.state.encoder
+        state.encoder = encoder
+        if new := encoder.size - old.size:
+            variances = np.full((len(state.noises), new), state.prior.of_new_weight)
+            if encoder.is_compact:
+                drift = self.upkeep.drift(state)
+                variances += drift.rates[:, None] * drift.elapsed
+            else:
+                self._start_columns(cells)
+            state.beliefs = state.beliefs.extended(variances)
+            self.upkeep.grow(state)
+
+    def _start_columns(self, cells: Coded) -> None:
+        """Centre each new numeric column on its first value."""
+        state, numbers = self.state, self.state.encoder.numbers
+        known, count = len(state.scaling.places), len(numbers.columns)
+        if known == count:
+            return
+        firsts = np.zeros(count - known)
+        if cells.shape[0]:
+            rows = cells if state.encoder.names else cells[:1]
+            rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+            new = rows[:, numbers.columns[known:]]
+            firsts = new[np.isnan(new).argmin(axis=0), np.arange(len(firsts))]
+        started = ColumnStats.empty(len(firsts)).updated(firsts[None], np.zeros(1))
+        state.stats = state.stats.beside(started)
+        centres = firsts * state.encoder.has_intercept
+        state.scaling = state.scaling.extended(numbers.places[known:], centres)
+
+    def learn(self, rows: Rows, predicting: bool) -> Outcome:
+        """Absorb validated rows in order, predicting each before it is learnt."""
+        state = self.state
+        self._longest_row = max(self._longest_row, longest_row(rows.inputs))
+        self._has_weights = self._has_weights or has_weights(rows)
+        expected = np.empty((len(rows) * predicting, state.response.blocks))
+        outcome, done = Outcome(expected, np.empty(len(rows))), 0
+        with threads.suited(state.size):
+            for chunk in self._chunks(rows):
+                records, at = self._learn_chunk(chunk, predicting), slice(done, done + len(chunk))
+                outcome.log_probabilities[at] = records.log_probabilities
+                if predicting:
+                    outcome.expected[at] = records.expected
+                done += len(chunk)
+        return outcome
+
+    def _chunks(self, rows: Rows) -> Iterator[Rows]:
+        state = self.state
+        for part in [rows] if state.encoder.takes_sparse_rows else dense_parts(rows):
+            yield from chunks(part, 2 * len(state.noises) * state.response.blocks**2)
+
+    def _learn_chunk(self, rows: Rows, predicting: bool) -> Records:
+        state, upkeep = self.state, self.upkeep
+        batch = Batch(state, rows, rescaling=state.encoder.is_compact and state.count < WARM_UP)
+
+        def run(start: int, stop: int, mode: int) -> int:
+            encoding = encoding_of(state, upkeep.limits(state))
+            end = batch.run(state, encoding, upkeep.drift(state), start, stop, mode)
+            if predicting and mode & SCORE:
+                batch.expect(state, start, end)
+            return end
+
+        start = 0
+        while start < len(rows):
+            stop, scoring = min(start + upkeep.due(state) - state.count, len(rows)), SCORE
+            if state.lacks_unit:
+                # With no unit for y there is no density, so the evidence is given these rows.
+                scoring |= NO_DENSITY
+                stop = min(stop, start + upkeep.rows_before_unit(state, rows.y[start:stop]))
+            end = run(start, stop, ABSORB | WATCH | scoring)
+            if end == start:
+                # The row is predicted as things stand, and learnt in the units that it reveals.
+                end = run(start, start + 1, scoring)
+                upkeep.reveal(state, span(rows, start, end))
+                run(start, end, ABSORB)
+            self._account(batch.learnt(start, end))
+            start = end
+        return batch.records
+
+    def _account(self, learnt: Learnt) -> None:
+        """Do the bookkeeping for rows that the beliefs now hold, and any upkeep that is due."""
+        state, upkeep = self.state, self.upkeep
+        due, lacked_unit = upkeep.due(state), state.lacks_unit
+        state.log_evidence += float(learnt.records.log_probabilities[learnt.at].sum())
+        self.see(learnt.rows)
+        upkeep.keep(state, learnt)
+        if state.count == due:
+            upkeep.tune(state)
+        if lacked_unit and not state.lacks_unit:
+            upkeep.adopt_unit(state)
+
+    def see(self, rows: Rows) -> None:
+        """Add one or more rows to the count and to the running statistics."""
+        state, response = self.state, self.state.response
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        if len(state.stats.total):
+            state.stats = state.stats.updated(state.encoder.number_cells(rows.inputs), weights)
+        if response.labels:
+            state.order = state.order.updated(rows.y)
+        else:
+            state.target = response.observed(state.target, rows.y, response.sizes(rows), weights)
+        state.count += len(rows)
+
+    def predict(self, rows: Rows, expecting: bool) -> Iterator[Records]:
+        """The kernel's records of validated rows, a chunk at a time. Nothing is changed.
+
+        They hold each member's predictor and share, and if `expecting`, E[y].
+        """
+        state, encoding = self.state, encoding_of(self.state)
+        drift = self.upkeep.drift(state)
+        if self.events:
+            gaps = self.events.buffers.records.gaps[: self.events.count]
+            drift = replace(drift, elapsed=drift.elapsed + gaps.sum())
+        for chunk in self._chunks(rows) if len(rows) else [rows]:
+            batch = Batch(state, chunk)
+            batch.run(state, encoding, drift, 0, len(chunk), 0)
+            if expecting:
+                batch.expect(state, 0, len(chunk))
+            yield batch.records
+
+    def open_events(self) -> Events:
+        """Make ready for single events, unless that has been done."""
+        if self.events is None:
+            state, upkeep = self.state, self.upkeep
+            if not (self._buffers and self._buffers.suit(state, self._longest_row)):
+                self._buffers = EventBuffers(state, self._longest_row)
+            drift, room = upkeep.drift(state), upkeep.due(state) - state.count
+            model = model_of(state, encoding_of(state, upkeep.limits(state)), drift)
+            self.events = Events(state, model, drift, self._buffers, room, self._has_weights)
+        return self.events

@@ -1,0 +1,95 @@
+"""A whole fit: one reading to survey the rows, then as many as it takes to settle."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cmgf.learning import rereading
+from cmgf.learning.beliefs import DenseBeliefs
+from cmgf.learning.learner import Learner
+from cmgf.learning.prior import NOISE_FLOOR
+from cmgf.learning.replay import Replay
+from cmgf.learning.rereading import Progress, Source
+from cmgf.learning.rows import chunks, joined
+from cmgf.learning.spool import Spool, numbers_in
+from cmgf.learning.state import State
+from refimpl import laplace
+from refimpl.model.rows import Rows
+
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 2**15, 2**23
+# How close Newton's method and EP come on the sample, in posterior standard deviations.
+NEAR, ROUGH = 0.3, 0.1
+NEWTON_STEPS = 200
+
+
+def sample_size(state: State) -> int:
+    """The most rows that a fit starts from."""
+    return min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // state.size)
+
+
+def begin(learner: Learner) -> Replay:
+    """Set the scaling, the prior and the noise from the statistics of all the rows.
+
+    Returns the learner's upkeep, for the passes to fill.
+    """
+    state, replay = learner.state, Replay()
+    state.scaling = state.scaling.following(state.stats, state.encoder.has_intercept)
+    if state.lacks_unit:
+        state.prior = replace(state.prior, level=state.target_level())
+    state.prior = state.centred_prior()
+    state.restart()
+    if state.response.is_gaussian:
+        state.noises = np.array([state.target_unit() ** 2 or NOISE_FLOOR])
+    learner.upkeep = replay
+    return replay
+
+
+class Survey:
+    """Gathers the statistics of the rows, a sample, and all of them if there is `room`."""
+
+    def __init__(self, learner: Learner, store: Spool, room: int) -> None:
+        self.learner, self.store, self.room = learner, store, room
+        self.kept: list[int] = []
+        self.sample: list[Rows] = []
+        self.share, self.random = 1.0, np.random.default_rng(0)
+
+    def see(self, rows: Rows) -> None:
+        """Take in a batch whose terms the learner has."""
+        for chunk in chunks(rows, 0):
+            self.learner.see(chunk)
+            self.sample.append(chunk[self.random.random(len(chunk)) < self.share])
+            while sum(map(len, self.sample)) > sample_size(self.learner.state):
+                sample, self.share = joined(self.sample), self.share / 2
+                self.sample = [sample[self.random.random(len(sample)) < 0.5]]
+        self.room -= numbers_in(rows)
+        try:
+            if self.room >= 0:
+                self.kept.append(self.store.put(rows))
+        except OSError:  # the disk is full
+            self.room = -1
+        if self.room < 0:
+            self.store.close()
+
+    def fit(self, source: Source, progress: Progress) -> int:
+        """Give the learner the posterior of all the rows. Returns the passes that it took."""
+        state, replay = self.learner.state, begin(self.learner)
+        if not state.response.is_gaussian:
+            self._start(replay, joined(self.sample))
+        replay.schedule(state, 0.0)
+        if self.room >= 0:
+            source = partial(map, self.store.get, self.kept)
+        return rereading.settle_here(
+            state, replay, source, state.count, progress, rereading.TOLERANCE
+        )
+
+    def _start(self, replay: Replay, sample: Rows) -> None:
+        """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
+        state = self.learner.state
+        rows, prior = rereading.designed(state, sample), state.prior.belief(state.groups())
+        mode = laplace.find_mode(state.family, prior, rows, NEAR, NEWTON_STEPS)[0]
+        state.beliefs = DenseBeliefs.of(state.response.blocks, [mode.over(prior)])
+        if self.share < 1 / 2:
+            rereading.settle_here(
+                state, replay, lambda: [sample], len(sample), lambda *_: None, ROUGH
+            )

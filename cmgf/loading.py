@@ -1,0 +1,55 @@
+"""From a file back to an estimator or a bandit."""
+
+import os
+
+import numpy as np
+
+from cmgf.bandits.bandit import Bandit
+from cmgf.estimators.building import Estimator, estimator_around
+from cmgf.storage import archive, schema, version1
+from cmgf.storage.targets import FamilyNeededError
+from refimpl import Family, InputError
+from refimpl.model.memory import check_fits
+
+
+def load(path: str | os.PathLike, family: Family | None = None) -> Estimator | Bandit:
+    """Open what `save` or `checkpoint` wrote, in this release or any before. Nothing in it is run.
+
+    Parameters
+    ----------
+    path
+        The file.
+    family
+        The regressor's `Family` object, if it is one that you wrote.
+
+    Returns
+    -------
+    The estimator or the bandit. Its `notes_` are those that were saved, and an estimator's
+    `resumable_` says whether the file was a checkpoint.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is from a later release, or needs a `family`.
+    """
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        check_fits(f"opening {path}", 2 * size, "Check that it is a model, or use a larger machine")
+        try:
+            return _model(archive.read(file), family)
+        except (archive.NewerFileError, FamilyNeededError):
+            raise
+        # A flipped bit can make the zip reader, the JSON parser or NumPy raise almost anything.
+        except Exception as error:
+            raise InputError(f"{path} is damaged, or is not a cmgf model ({error})") from error
+
+
+def _model(contents: archive.Contents, family: Family | None) -> Estimator | Bandit:
+    state = version1.upgraded(contents.state) if contents.version == 1 else contents.state
+    if "arms" in state:
+        return Bandit.restored(state, contents.notes, family)
+    estimator = estimator_around(schema.restored(state["learner"], family))
+    estimator.notes_, estimator.resumable_ = contents.notes, contents.kind == "checkpoint"
+    if not all(np.isfinite(row["mean"] + row["sd"]) for row in estimator.summary()):
+        raise ValueError("a weight is not finite")
+    return estimator

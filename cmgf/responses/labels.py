@@ -1,0 +1,102 @@
+"""A classifier's labels, and the numbers that stand for them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmgf.arrays import Indices, Vector
+from cmgf.features.record import Cached
+from cmgf.limits import MAX_CLASSES
+from refimpl import InputError, LimitError
+
+Label = str | int | float | None
+
+# What to call the second class while only one has been seen.
+_PARTNERS = {0: 1, 1: 0, -1: 1, 2: 1, "yes": "no", "no": "yes", "true": "false", "false": "true"}
+
+
+def distinct(y: np.ndarray) -> tuple[list[Label], Indices]:
+    """The different labels in y, and each row's index among them."""
+    if y.dtype.kind in "biuf" and len(y) and np.all((y == y.min()) | (y == y.max())):
+        found, index = np.unique([y.min(), y.max()]).tolist(), 1 * (y != y.min())
+    elif y.dtype.kind in "biufU":
+        values, index = np.unique(y, return_inverse=True)
+        found = values.tolist()
+    else:
+        codes: dict[Label, int] = {}
+        index = np.array([codes.setdefault(label, len(codes)) for label in y.tolist()], int)
+        found = [label.item() if isinstance(label, np.generic) else label for label in codes]
+    for code, label in enumerate(found[: MAX_CLASSES + 1]):  # any more are refused by their number
+        if not isinstance(label, str | int) and not (isinstance(label, float) and label % 1 == 0):
+            continuous = isinstance(label, float) and np.isfinite(label)
+            raise InputError(
+                f"Unknown label type: y (row {np.argmax(index == code)}) is {label!r}, and a label "
+                "must be text or a whole number. "
+                + ("For a continuous y use OnlineRegressor" if continuous else "Drop or fill it")
+            )
+    return found, index
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Cached):
+    """The labels, in the order of their codes, which never change."""
+
+    known: tuple[Label, ...]
+    declared: bool
+
+    @classmethod
+    def of(cls, labels: Iterable[Label], declared: bool) -> Self:
+        labels = list(labels)
+        if len(labels) > MAX_CLASSES:
+            raise LimitError(
+                f"y has {len(labels):,} classes, past the limit of {MAX_CLASSES}: group them, or "
+                "if y is a quantity use OnlineRegressor"
+            )
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise InputError(f"the labels mix text and numbers: {labels[:10]}")
+        return cls(tuple(sorted(labels)), declared)
+
+    @classmethod
+    def coding(
+        cls, labels: Self | None, y: np.ndarray, classes: ArrayLike | None
+    ) -> tuple[Self, Vector]:
+        """The labels after a batch, and its y as their codes."""
+        found, index = distinct(y)
+        stated = None if classes is None else cls.of(distinct(np.asarray(classes))[0], True)
+        if labels is None or not labels.known:
+            labels = stated or cls.of(found, False)
+        elif len(labels.known) == 1 and not labels.declared:
+            new = [each for each in (stated.known if stated else found) if each not in labels.codes]
+            cls.of([*labels.known, *new], False)
+            labels = cls((*labels.known, *new[:1]), stated is not None)
+        if stated and set(stated.known) != set(labels.known):
+            raise InputError(f"classes is {stated.known}, but the model has {labels.known}")
+        for code, label in enumerate(found):
+            if label not in labels.codes:
+                raise InputError(
+                    f"y (row {np.argmax(index == code)}) is {label!r}, which is not among the "
+                    f"classes {sorted(labels.known)}; name them all in classes= on the first call"
+                )
+        return labels, np.array([labels.codes[label] for label in found], float)[index]
+
+    @cached_property
+    def codes(self) -> dict[Label, int]:
+        return {label: code for code, label in enumerate(self.known)}
+
+    @cached_property
+    def padded(self) -> tuple[Label, ...]:
+        """At least two labels. One that is yet to be seen, and cannot be guessed, is None."""
+        if len(self.known) != 1:
+            return self.known or (0, 1)
+        label = self.known[0]
+        return label, type(label)(_PARTNERS[label]) if label in _PARTNERS else None
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The codes, in the sorted order of their labels."""
+        codes = range(len(self.padded))
+        return list(codes) if None in self.padded else sorted(codes, key=self.padded.__getitem__)

@@ -1,0 +1,100 @@
+"""What some shards hold: the terms of their columns, and the statistics that set the scaling."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from cmgf.arrays import Indices
+from cmgf.features.encoder import Encoder, NewWeights
+from cmgf.features.stats import ColumnStats, Order
+from cmgf.learning.intake import check_dense
+from cmgf.learning.learner import Learner
+from cmgf.learning.options import Options
+from cmgf.learning.state import State
+from cmgf.responses.base import Response
+from refimpl import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`first` names the first of the shards. `stats` are those of the encoder's numbers."""
+
+    first: str
+    blocks: int
+    encoder: Encoder
+    stats: ColumnStats
+    target: ColumnStats
+    order: Order
+    count: int
+
+    @classmethod
+    def of(cls, name: str, state: State) -> Self:
+        """The summary of the rows that a state has seen. It holds none of their labels."""
+        order = replace(state.order, last=None)
+        parts = state.encoder, state.stats, state.target, order, state.count
+        return cls(name, state.response.blocks, *parts)
+
+    def plus(self, other: Self) -> Self:
+        """The summary of both, with the columns in the order of this one."""
+        ours, theirs, at = self.encoder, other.encoder, self._columns_of(other)
+        for their_column, column in enumerate(at.tolist()):
+            if {ours.kind(column), theirs.kind(their_column)} == {"number", "category"}:
+                raise InputError(
+                    f"column {ours.column_name(column)!r} holds numbers in some shards and text in "
+                    f"others, from {other.first} on: give it one type in all of them"
+                )
+        levels = {column: set(term.by_name) for column, term in ours.levels.items()}
+        for their_column, term in theirs.levels.items():
+            levels.setdefault(int(at[their_column]), set()).update(term.by_name)
+        numbers = np.union1d(ours.numbers.columns, at[theirs.numbers.columns])
+        missing = np.union1d(ours.missing.columns, at[theirs.missing.columns])
+        new = NewWeights(
+            numbers, {column: sorted(levels[column]) for column in sorted(levels)}, missing
+        )
+        both = Encoder(ours.width, ours.names, ours.has_intercept).extended(new)
+        check_dense(both, self.blocks)
+
+        def placed(stats: ColumnStats, columns: Indices) -> ColumnStats:
+            return stats.placed(np.searchsorted(numbers, columns), len(numbers))
+
+        stats = placed(self.stats, ours.numbers.columns)
+        squared_steps = self.order.squared_steps + other.order.squared_steps
+        return replace(
+            self,
+            encoder=both,
+            stats=stats.merged(placed(other.stats, at[theirs.numbers.columns])),
+            target=self.target.merged(other.target),
+            order=Order(self.order.stats.merged(other.order.stats), squared_steps),
+            count=self.count + other.count,
+        )
+
+    def _columns_of(self, other: Self) -> Indices:
+        """Which of our columns each of the other's is."""
+        ours, theirs = (
+            {encoder.column_name(column): column for column in range(encoder.width)}
+            for encoder in (self.encoder, other.encoder)
+        )
+        if odd := sorted(ours.keys() ^ theirs.keys()):
+            raise InputError(
+                f"{self.first} and {other.first} must have the same columns, but only one of "
+                f"them has {odd[:10]}"
+            )
+        return np.array([ours[name] for name in theirs], np.int64)
+
+    def learner(self, options: Options, response: Response) -> Learner:
+        """The learner that one process would have after a look at all the rows."""
+        encoder = self.encoder
+        learner = Learner.starting(options, response, encoder.width, encoder.names)
+        typical = np.zeros((1, encoder.width))
+        typical[0, encoder.numbers.columns] = self.stats.mean
+        learner.grow(encoder, typical)
+        state = learner.state
+        state.stats, state.target, state.order = self.stats, self.target, self.order
+        state.count = self.count
+        return learner
+
+
+def added(first: Summary | None, second: Summary | None) -> Summary | None:
+    """The sum of two, where None is that of an empty shard."""
+    return first.plus(second) if first and second else first or second

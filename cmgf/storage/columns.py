@@ -1,0 +1,56 @@
+"""The `vocabulary` of a document: a model's columns, and the places of their weights."""
+
+import numpy as np
+
+from cmgf.features.encoder import Encoder
+from cmgf.features.terms import Hashed, Levels, Missing, Numbers
+from cmgf.storage.archive import Document
+from cmgf.storage.checking import places, whole
+from refimpl.model.memory import check_fits
+
+
+def described(encoder: Encoder) -> Document:
+    """An array's columns follow the intercept in order, so they are not listed."""
+    document: Document = {
+        "width": encoder.width,
+        "names": encoder.names,
+        "buckets": encoder.buckets,
+    }
+    if encoder.names is None:
+        return document
+    for key, term in (("numbers", encoder.numbers), ("missing", encoder.missing)):
+        document[key] = {"columns": term.columns.tolist(), "places": term.places.tolist()}
+    document["levels"] = [
+        {"column": column, "names": list(term.by_name), "places": term.places.tolist()}
+        for column, term in encoder.levels.items()
+    ]
+    return document | {"first_bucket": encoder.hashed.start if encoder.hashed else None}
+
+
+def restored(document: Document, has_intercept: bool) -> Encoder:
+    width, buckets = whole(document["width"]), whole(document["buckets"])
+    if document["names"] is None:
+        check_fits(f"a model of {width:,} columns", 64 * width, "Check that it is a model")
+        numbers = Numbers().extended(np.arange(width), has_intercept)
+        return Encoder(width, None, has_intercept, numbers, buckets=buckets)
+
+    def read(key: str) -> tuple[np.ndarray, np.ndarray]:
+        pairs = np.array([document[key]["columns"], document[key]["places"]])
+        return places(pairs[0], width), places(pairs[1], 2**62)
+
+    levels = {}
+    for term in document["levels"]:
+        (column,) = places([term["column"]], width).tolist()
+        by_name = dict(zip(map(str, term["names"]), map(whole, term["places"]), strict=True))
+        levels[column] = Levels(column, by_name)
+    first = document["first_bucket"]
+    hashed = None if first is None else Hashed(whole(first), buckets)
+    names = tuple(map(str, document["names"]))
+    numbers, missing = Numbers(*read("numbers")), Missing(*read("missing"))
+    encoder = Encoder(width, names, has_intercept, numbers, levels, missing, buckets, hashed)
+    named = np.sort(np.concatenate([term.places for term in encoder.terms if term is not hashed]))
+    if len(names) != width or not np.array_equal(named, np.arange(len(named))):
+        raise ValueError("its terms do not suit its columns")
+    if encoder.named > encoder.size - (buckets if hashed else 0) or (hashed and not buckets):
+        raise ValueError("its buckets overlap its terms")
+    return encoder

@@ -1,0 +1,200 @@
+"""Turns the state of a version 1 file, from releases 0.1 and 0.2, into that of version 2.
+
+A version 1 learner is a record named "static", "drifting" or "compact". It lists one term for each
+weight, and keeps rows as the inputs of those weights where version 2 keeps their cells.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from cmgf.arrays import Matrix
+from cmgf.storage.archive import Document
+from refimpl.linalg import cholesky
+
+_NAMED_LEVELS = 4096
+
+
+def upgraded(state: Document) -> Document:
+    """The state of an estimator or of a bandit."""
+    if "arms" not in state:
+        return {"learner": _learner(state["learner"], state["labels"])}
+    labels = {"known": [0, 1], "declared": True}
+    count, mean, squares = state["pooled"]
+    waiting = state["waiting"] or [np.zeros(0), np.zeros(0), np.zeros((0, 0))]
+    return {
+        "arms": state["arms"],
+        "policy": state["policy"][0],
+        "exploration": state["policy"][1],
+        "random": state["random"],
+        "next_id": state["next_id"],
+        "waiting": dict(
+            zip(("ids", "arms", "moments", "cells"), [state["waiting_ids"], *waiting], strict=True)
+        ),
+        "parameters": _parameters(state["options"]),
+        "response": _response(state["options"], labels),
+        "learners": [_learner(learner, labels) for learner in state["learners"]],
+        "time": state["clock"],
+        "elapsed": state["elapsed"],
+        "rewards": _one_column(count, mean, squares),
+    }
+
+
+def _learner(old: Document, labels: Document | None) -> Document:
+    vocabulary, options = _vocabulary(old["vocabulary"]), old["options"]
+    if old["record"] == "compact":
+        centring = old["centring"]
+        scaling = {"places": centring["columns"], "centre": centring["centre"]}
+        scaling |= {"scale": centring["spread"], "graded": np.ones(len(centring["columns"]))}
+    else:
+        scaling = {key: old["scaling"][key] for key in ("centre", "scale", "graded")}
+        scaling["places"] = vocabulary["numbers"]["places"]
+    moments = old["scaling"]["moments"]
+    return {
+        "parameters": _parameters(options),
+        "response": _response(options, labels),
+        "vocabulary": vocabulary,
+        "statistics": moments | {"graded": np.isnan(moments["low"])},
+        "scaling": scaling,
+        "target": _target(old["target"]),
+        "order": _order(old["target"]),
+        "prior": old["prior"],
+        "beliefs": _beliefs(old),
+        **{key: old[key] for key in ("noises", "scores", "count", "log_evidence")},
+        "time": old.get("clock"),
+        "upkeep": _upkeep(old, vocabulary),
+    }
+
+
+def _parameters(options: Document) -> Document:
+    """The earliest files have no `covariance`."""
+    return {"covariance": "auto"} | options
+
+
+def _response(options: Document, labels: Document | None) -> Document:
+    if options["family"] != "classes":
+        return {"family": options["family"]}
+    assert labels
+    return {"classes": labels["known"], "declared": labels["declared"]}
+
+
+def _vocabulary(old: Document) -> Document:
+    width = old["width"]
+    new = {"width": width, "names": old["names"], "buckets": old.get("buckets", 0)}
+    new["first_bucket"] = 1 + _NAMED_LEVELS + 2 * width if old.get("hashed") else None
+    new["numbers"], new["missing"] = ({"columns": [], "places": []} for _ in range(2))
+    levels: dict[int, Document] = {}
+    for place, term in enumerate(old["terms"]):
+        column = term["column"]
+        if term["kind"] == "level":
+            found = levels.setdefault(column, {"column": column, "names": [], "places": []})
+            found["names"].append(term["level"])
+            found["places"].append(place)
+        elif term["kind"] != "intercept":
+            found = new["numbers" if term["kind"] == "number" else "missing"]
+            found["columns"].append(column)
+            found["places"].append(place)
+    return new | {"levels": list(levels.values())}
+
+
+def _one_column(total: float, mean: float, squares: float) -> Document:
+    values = {"total": total, "mean": mean, "squares": squares, "graded": 1}
+    return {key: np.array([value], float) for key, value in values.items()} | {
+        "low": np.array([np.nan]),
+        "high": np.array([np.nan]),
+    }
+
+
+def _target(old: Document) -> Document:
+    """Version 1 has the moments of y and its total size, and version 2 those of y over its size."""
+    moments, size = old["moments"], old["size"]
+    if not len(moments["total"]):
+        return _one_column(0, 0, 0)
+    (total,), (mean,), (squares,) = moments["total"], moments["mean"], moments["squares"]
+    return _one_column(size, mean * (total / size) if size else mean, squares)
+
+
+def _order(old: Document) -> Document:
+    """Version 1 counts the runs of a label, so each change is taken to be of the usual size."""
+    counts = np.atleast_1d(old["labels"])
+    codes, total = np.arange(len(counts)), counts.sum()
+    mean = counts @ codes / max(total, 1)
+    squares = counts @ (codes - mean) ** 2
+    changes_at_random = total - counts @ counts / max(total, 1)
+    usual_step = 2 * squares / changes_at_random if changes_at_random else 0.0
+    return {
+        "statistics": _one_column(total, mean, squares),
+        "squared_steps": max(old["runs"] - 1, 0) * usual_step,
+        "last": old["last"] if old["last"] >= 0 else None,
+    }
+
+
+def _beliefs(old: Document) -> Document:
+    members = old["beliefs"]
+    new = {"means": np.array([member["mean"] for member in members])}
+    if old["record"] != "compact":
+        if all("covariance" in member for member in members):
+            return new | {"covariances": np.array([member["covariance"] for member in members])}
+        return new | {"roots": np.array(list(map(_root, members)))}
+    size = new["means"].shape[1] // old["options"]["blocks"]
+    magnitudes = old["magnitudes"]
+    new["magnitudes"] = np.column_stack([magnitudes["scale"], magnitudes["counts"]])[:size]
+    new["diagonals"] = np.array([member["diagonal"] for member in members])
+    if "factor" in members[0]:
+        return new | {"factors": np.array([member["factor"].T for member in members])}
+    return new | {"drifted": old["owed"]}
+
+
+def _root(member: Document) -> Matrix:
+    return member["root"] if "root" in member else cholesky(member["covariance"])
+
+
+def _upkeep(old: Document, vocabulary: Document) -> Document:
+    new = {"tuned": old["tuned"], "recent": old["recent"]}
+    if old["record"] == "static":
+        new |= {"due": old["due"], "chi_square": old["surprise"], "memory": None}
+        if memory := old["memory"]:
+            cells = _cells(_unscaled(old, vocabulary, memory["rows"]["inputs"]), old, vocabulary)
+            sites = {"precisions": memory["sites"]["precision"], "shifts": memory["sites"]["shift"]}
+            new["memory"] = memory["rows"] | sites | {"cells": cells, "scores": memory["scores"]}
+        return new
+    new |= {key: old[key] for key in ("elapsed", "pace", "spread", "history")}
+    if history := old["history"]:
+        inputs = history["inputs"]
+        cells = _cells(inputs, old, vocabulary) if old["record"] == "compact" else inputs
+        gaps = history["gaps"] if old["options"]["drift"] != 0 else None
+        new["history"] = history | {"cells": cells, "gaps": gaps}
+    return new | {"first_rows": old["woke"]}
+
+
+def _unscaled(old: Document, vocabulary: Document, inputs: Matrix) -> Matrix:
+    """A dense learner's inputs, with its numbers in the user's units."""
+    if old["options"]["prior_variance"] != "auto":
+        return inputs
+    at, values = vocabulary["numbers"]["places"], inputs.copy()
+    values[:, at] = inputs[:, at] * old["scaling"]["scale"] + old["scaling"]["centre"]
+    return values
+
+
+def _cells(
+    values: Matrix | sparse.csr_array, old: Document, vocabulary: Document
+) -> Matrix | sparse.csr_array:
+    """The coded cells of rows that are given as the value at each place."""
+    if vocabulary["names"] is None:
+        return values[:, int(old["options"]["fit_intercept"]) :][:, : vocabulary["width"]]
+    values = sparse.csr_array(values)
+    values.resize(values.shape[0], max(values.shape[1], len(old["vocabulary"]["terms"])))
+    cells = np.full((values.shape[0], vocabulary["width"]), np.inf)
+    numbers, missing = vocabulary["numbers"], vocabulary["missing"]
+    cells[:, numbers["columns"]] = values[:, numbers["places"]].toarray()
+    for term in vocabulary["levels"]:
+        rows, found = values[:, term["places"]].nonzero()
+        cells[rows, term["column"]] = np.take(term["places"], found)
+    rows, found = values[:, missing["places"]].nonzero()
+    cells[rows, np.array(missing["columns"], int)[found]] = np.nan
+    if first := vocabulary["first_bucket"]:
+        # A bucket does not say whose level it holds, and any category that lacks one will do.
+        for row, unfilled in enumerate(np.isinf(cells)):
+            entries = values[[row]]
+            buckets = entries.indices[entries.indices >= first]
+            cells[row, unfilled] = np.resize(buckets, np.count_nonzero(unfilled))
+    return cells
