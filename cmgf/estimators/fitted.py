@@ -95,8 +95,8 @@ class Fitted(Lockable, BaseEstimator):
     @property
     def covariance_(self) -> str | int:
         """The covariance in use: "dense", "diagonal" or a rank."""
-        beliefs = self._state.beliefs
-        return beliefs.rank or beliefs.form
+        state = self._state
+        return (state.beliefs.rank or "diagonal") if state.encoder.is_compact else "dense"
 
     @property
     def n_weights_(self) -> int:

@@ -57,7 +57,7 @@ def records_of(rows: Rows, family: Family, noises: Vector) -> Records:
         shifts=np.empty(vectors),
         precisions=np.empty(matrices),
         log_z=np.zeros((count, members)),
-        shares=np.empty((count, members)),
+        shares=np.ones((count, members)),
         log_probabilities=np.empty(count),
         expected=np.empty((count, blocks)),
         points=quadrature.general_rule(blocks).points if blocks > MANY_CLASSES else NO_MATRIX,

@@ -68,8 +68,8 @@ def _compiled(name: str) -> Loop:
         def on_end(self, _: event.Event) -> None: ...
 
     entry = ENTRIES[name]
-    function = _variant(name, entry.function, entry.constants, len(entry.arguments))
-    signature = entry.result(*entry.arguments)
+    function, signature = entry.function, entry.result(*entry.arguments)
+    function.__qualname__ = f"{name}_{_source_digest()}"  # which names its files in the cache
     decorator = numba.njit if name in _EVENT_LOOPS else numba.cfunc
     with event.install_listener("numba:compile", Announcer()):
         try:
@@ -84,24 +84,9 @@ def _compiled(name: str) -> Loop:
     return Loop(ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(code.address), code.address, code)
 
 
-def _variant(name: str, function: Callable, constants: tuple[object, ...], count: int) -> Callable:
-    """`functools.partial(function, *constants)`, as a plain function of `count` arguments.
-
-    Numba compiles neither a partial nor, to the C convention, a function of *arguments.
-    """
-    namespace = {f"constant_{i}": constant for i, constant in enumerate(constants)}
-    arguments = [f"argument_{i}" for i in range(count)]
-    title = f"{name}_{_source_digest()}"
-    source = f"def {title}({', '.join(arguments)}): "
-    source += f"return function({', '.join([*namespace, *arguments])})"
-    namespace |= {"function": function, "__name__": __name__}
-    exec(compile(source, __file__, "exec"), namespace)
-    return namespace[title]  # type: ignore[return-value]
-
-
 @cache
 def _source_digest() -> str:
-    """Part of each loop's name, since Numba's cache would notice a change in this file alone."""
+    """Part of each loop's name, since Numba's cache would notice a change in its own file alone."""
     package = Path(__file__).parents[1]
     files = [
         *sorted(package.glob("kernel/*.py")),

@@ -80,7 +80,6 @@ def encode_dense(
     return REFUSED if watching and is_unusual else unseen
 
 
-@inlined
 def design_rows(encoding: Encoding, cells: Cells, work: Workspace, start: int, stop: int) -> int:
     """Write the inputs of rows from `start` into `work.design`. Returns the row it stopped at."""
     for t in range(start, stop):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from numba import types
 
 from cmgf.kernel import (
-    dense,
+    bank,
+    covariance,
     diagonal,
     encoding,
     events,
@@ -20,6 +21,7 @@ from cmgf.kernel import (
     low_rank,
     predictions,
     sites,
+    square_root,
 )
 from cmgf.kernel.layout import Cells, Encoding, Events, Model, Records, Workspace
 from cmgf.kernel.native import StructType
@@ -28,28 +30,16 @@ _CELLS, _ENCODING, _EVENTS, _MODEL, _RECORDS, _WORKSPACE = map(
     StructType, (Cells, Encoding, Events, Model, Records, Workspace)
 )
 _INT, _FLOAT = types.int64, types.float64
+_FILTER = (_MODEL, _CELLS, _RECORDS, _WORKSPACE, _INT, _INT, _INT, _INT)
+_MATCH, _EXPECT = (_RECORDS, _INT, _INT), (_RECORDS, _INT, _INT, _FLOAT)
 
 
 class Entry(NamedTuple):
-    """A loop, the first arguments that make one variant of it, and the types of the others."""
+    """A loop, with the types of its arguments and of its result."""
 
     function: Callable
-    constants: tuple[object, ...]
     arguments: tuple[types.Type, ...]
     result: types.Type = _INT
-
-
-def _filter(*constants: object) -> Entry:
-    arguments = (_MODEL, _CELLS, _RECORDS, _WORKSPACE, _INT, _INT, _INT, _INT)
-    return Entry(loop.filter_rows, constants, arguments)
-
-
-def _match(function: Callable, *constants: object) -> Entry:
-    return Entry(function, constants, (_RECORDS, _INT, _INT))
-
-
-def _expect(function: Callable, *constants: object) -> Entry:
-    return Entry(function, constants, (_RECORDS, _INT, _INT, _FLOAT))
 
 
 # For each family with one predictor: its parameters, its site, and its E[y].
@@ -65,20 +55,28 @@ _SCALAR_FAMILIES = {
     ),
 }
 
+_FORMS = {
+    "covariance": covariance,
+    "square_root": square_root,
+    "diagonal": diagonal,
+    "low_rank": low_rank,
+}
+
 ENTRIES = {
-    "design": Entry(encoding.design_rows, (), (_ENCODING, _CELLS, _WORKSPACE, _INT, _INT)),
-    "predict_event": Entry(events.predict_event, (), (_EVENTS, _CELLS, *[_FLOAT] * 3), _FLOAT),
-    "learn_event": Entry(events.learn_event, (), (_EVENTS, _CELLS, *[_FLOAT] * 6)),
-    "match_weighted_Bernoulli": _match(
-        sites.match_scalars, families.BernoulliParameters, sites.by_weighted_label
+    "design": Entry(encoding.design_rows, (_ENCODING, _CELLS, _WORKSPACE, _INT, _INT)),
+    "weigh_members": Entry(bank.weigh_members, (_MODEL, _RECORDS, _INT, _INT)),
+    "joint_gains": Entry(gains.joint_gains, (_RECORDS, _WORKSPACE, _INT, _INT)),
+    "predict_event": Entry(events.predict_event, (_EVENTS, _CELLS, *[_FLOAT] * 3), _FLOAT),
+    "learn_event": Entry(events.learn_event, (_EVENTS, _CELLS, *[_FLOAT] * 6)),
+    "match_weighted_Bernoulli": Entry(
+        sites.scalar_matcher(families.BernoulliParameters, sites.by_weighted_label), _MATCH
     ),
-    "match_Categorical": _match(sites.match_classes, sites.win),
-    "match_weighted_Categorical": _match(sites.match_classes, sites.weighted_win),
-    "expect_Categorical": _expect(predictions.expect_classes),
+    "match_Categorical": Entry(sites.class_matcher(sites.win), _MATCH),
+    "match_weighted_Categorical": Entry(sites.class_matcher(sites.weighted_win), _MATCH),
+    "expect_Categorical": Entry(predictions.expect_classes, _EXPECT),
 }
 for _name, (_parameters, _site, _mean) in _SCALAR_FAMILIES.items():
-    ENTRIES[f"match_{_name}"] = _match(sites.match_scalars, _parameters, _site)
-    ENTRIES[f"expect_{_name}"] = _expect(predictions.expect_scalars, _parameters, _mean)
-for _name, _form in {"dense": dense, "diagonal": diagonal, "low_rank": low_rank}.items():
-    ENTRIES[f"filter_{_name}"] = _filter(_form, gains.scalar_gains)
-    ENTRIES[f"filter_joint_{_name}"] = _filter(_form, gains.joint_gains)
+    ENTRIES[f"match_{_name}"] = Entry(sites.scalar_matcher(_parameters, _site), _MATCH)
+    ENTRIES[f"expect_{_name}"] = Entry(predictions.scalar_expecter(_parameters, _mean), _EXPECT)
+for _name, _form in _FORMS.items():
+    ENTRIES[f"filter_{_name}"] = Entry(loop.filter_of(_form), _FILTER)

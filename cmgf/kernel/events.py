@@ -3,10 +3,9 @@
 import math
 
 from cmgf.kernel.layout import ABSORB, SCORE, WATCH, Cells, Events
-from cmgf.kernel.native import call, inlined
+from cmgf.kernel.native import call
 
 
-@inlined
 def predict_event(events: Events, cells: Cells, offset: float, trials: float, gap: float) -> float:
     """E[y] for the one row in `cells`, or NaN if it is unusual. `events.foreseen` has the rest."""
     records = events.foreseen
@@ -19,7 +18,6 @@ def predict_event(events: Events, cells: Cells, offset: float, trials: float, ga
     return records.expected[0, 0]
 
 
-@inlined
 def learn_event(
     events: Events,
     cells: Cells,

@@ -7,7 +7,7 @@ import math
 
 from cmgf.kernel.layout import Records, Workspace
 from cmgf.kernel.linalg import PLAIN, TRANSPOSED, add_scaled, cholesky, dot, multiply, solve_lower
-from cmgf.kernel.native import inlined, jitable
+from cmgf.kernel.native import inlined
 
 # The row of `Workspace.slopes` and the planes of `Workspace.gains` that hold the results.
 ALPHA, GAIN, ROOT_GAIN, STRENGTH = 0, 0, 1, 2
@@ -25,8 +25,7 @@ def scalar_gains(records: Records, work: Workspace, t: int, m: int) -> None:
     work.gains[STRENGTH, 0, 0] = math.sqrt(precision)
 
 
-@jitable
-def joint_gains(records: Records, work: Workspace, t: int, m: int) -> None:
+def joint_gains(records: Records, work: Workspace, t: int, m: int) -> int:
     """The same for k predictors, with precision = R R' and C C' = I + R' V R."""
     precision, variance = records.precisions[t, m], records.variances[t, m]
     gain, root_gain, strength = work.gains[GAIN], work.gains[ROOT_GAIN], work.gains[STRENGTH]
@@ -49,3 +48,4 @@ def joint_gains(records: Records, work: Workspace, t: int, m: int) -> None:
         pull[c] = dot(variance[c], alpha)
     for c in range(classes):
         add_scaled(alpha, -dot(gain[c], pull), gain[c])
+    return t

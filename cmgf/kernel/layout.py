@@ -65,7 +65,6 @@ class Beliefs(Struct):
 
     means: Matrix  # (members, weights)
     matrices: Array3  # covariances or their roots; for a low rank, the diagonal and the factor
-    is_root: int
     table: Matrix  # (places, ...), so that all that a sparse entry needs is in one cache line
     drifted: Vector  # by member: the variance to add to every one in the table
 
@@ -78,9 +77,11 @@ class Model(Struct):
     beliefs: Beliefs
     rates: Vector
     drift: Matrix  # of one block; a single row is a diagonal. A compact belief has the identity
-    drift_root: Matrix  # G, with G'G = drift, if the beliefs are square roots
+    drift_root: Matrix  # G, with G G' = drift, if the beliefs are square roots
     unseen_variances: Vector  # by member, of a weight that the model lacks
     scores: Vector
+    weigh_members: int  # the address of that loop, for a bank
+    joint_gains: int  # and of this one, for a softmax
 
 
 @dataclass(eq=False)

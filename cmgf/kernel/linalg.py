@@ -16,7 +16,7 @@ _VECTORS, _LOWER = ord("V"), ord("L")
 _EPSILON = float(np.finfo(float).eps)
 
 
-@register_jitable(forceinline=True, fastmath={"reassoc", "contract"}, **OPTIONS)
+@register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)
 def dot(short: Vector, long: Vector) -> float:
     """The sum of `short` times as many of `long`."""
     total = 0.0
@@ -25,14 +25,14 @@ def dot(short: Vector, long: Vector) -> float:
     return total
 
 
-@register_jitable(forceinline=True, fastmath={"contract"}, **OPTIONS)
+@register_jitable(fastmath={"contract"}, **OPTIONS)
 def add_scaled(target: Vector, factor: float, source: Vector) -> None:
     """Add `factor` times `source` to as many of `target`."""
     for i in range(len(source)):
         target[i] += factor * source[i]
 
 
-@inlined
+@jitable
 def set_scaled(target: Vector, factor: float, source: Vector) -> None:
     """Write `factor` times `source` over as many of `target`."""
     for i in range(len(source)):
@@ -60,10 +60,12 @@ def multiply(
 
 
 @inlined
-def multiply_spaced(out: Matrix, spacing: int, a: Matrix, b: Matrix) -> None:
-    """Write the rows of a b over every `spacing`th row of `out`. Any more of b is ignored."""
-    rows, inner = a.shape
-    size = b.shape[1]
+def multiply_spaced(out: Vector, spacing: int, a: Matrix, rows: int, b: Vector) -> None:
+    """Multiply the first `rows` of a by the matrix whose first row is b.
+
+    The results go to every `spacing`th row of the matrix whose first row is `out`.
+    """
+    size, inner = len(b), a.shape[1]
     _dgemm(PLAIN, PLAIN, size, rows, inner, 1.0, b, size, a, inner, 0.0, out, spacing * size)
 
 

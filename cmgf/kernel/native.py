@@ -114,6 +114,24 @@ def call(typing: Context, address: types.Type, *arguments: types.Type) -> tuple:
 
 
 @intrinsic
+def tail(typing: Context, vector: types.Array, start: types.Integer) -> tuple:
+    """tail(vector, start) is vector[start:], without the many cases that a slice allows for."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        whole = context.make_array(vector)(context, builder, values[0])
+        part = context.make_array(vector)(context, builder)
+        length = builder.sub(whole.nitems, values[1])
+        populate_array(
+            part, builder.gep(whole.data, [values[1]]), [length], [_INT64(WORD)], WORD, None
+        )
+        return part._getvalue()
+
+    return vector(vector, types.intp), generate
+
+
+@intrinsic
 def prefetch(typing: Context, table: types.Array, row: types.Integer) -> tuple:
     """prefetch(table, row) starts to bring that row into the cache. Any row is harmless."""
 

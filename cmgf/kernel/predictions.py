@@ -28,33 +28,36 @@ def by_label(family: Family, mean: float, variance: float) -> float:
     return family.trials * min(math.exp(labels.derivatives(mean, variance)[0]), 1.0)  # type: ignore[attr-defined]
 
 
-@inlined
-def expect_scalars(
-    parameters: type,
-    rule: Callable[[Family, float, float], float],
-    records: Records,
-    start: int,
-    stop: int,
-    usual: float,
-) -> int:
-    """Fill in E[y] of rows from `start` to `stop`, for one predictor a row.
+def scalar_expecter(
+    parameters: type, rule: Callable[[Family, float, float], float]
+) -> Callable[..., int]:
+    """The loop for a family with one predictor a row."""
 
-    Unless `usual` is NaN, a doubtful predictor is first `restrained` toward it.
-    """
-    for t in range(start, stop):
-        total = 0.0
-        for m in range(len(records.noises)):
-            if records.shares[t, m] > NEGLIGIBLE_SHARE:
-                mean, variance = records.means[t, m, 0], records.variances[t, m, 0, 0]
-                mean, variance = _restrained(usual + records.offsets[t], mean, variance)
-                noise = records.noises[m]
-                family = parameters(noise, noise, records.trials[t], LOGIT)
-                total += records.shares[t, m] * rule(family, mean, variance)
-        records.expected[t, 0] = total
-    return stop
+    def expect_scalars(
+        records: Records,
+        start: int,
+        stop: int,
+        usual: float,
+    ) -> int:
+        """Fill in E[y] of rows from `start` to `stop`.
+
+        Unless `usual` is NaN, a doubtful predictor is first `restrained` toward it.
+        """
+        for t in range(start, stop):
+            total = 0.0
+            for m in range(len(records.noises)):
+                if records.shares[t, m] > NEGLIGIBLE_SHARE:
+                    mean, variance = records.means[t, m, 0], records.variances[t, m, 0, 0]
+                    mean, variance = _restrained(usual + records.offsets[t], mean, variance)
+                    noise = records.noises[m]
+                    family = parameters(noise, noise, records.trials[t], LOGIT)
+                    total += records.shares[t, m] * rule(family, mean, variance)
+            records.expected[t, 0] = total
+        return stop
+
+    return expect_scalars
 
 
-@inlined
 def expect_classes(records: Records, start: int, stop: int, usual: float) -> int:
     """The same for a softmax, whose E[y] is each class's probability."""
     classes, room = records.means.shape[2], records.scratch

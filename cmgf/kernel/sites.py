@@ -67,44 +67,53 @@ def _win(weight: float) -> Likelihood:
     return Likelihood(bernoulli, 1.0, weight)  # type: ignore[arg-type]
 
 
-@inlined
-def match_scalars(parameters: type, rule: Rule, records: Records, start: int, stop: int) -> int:
-    """Fill in the sites and log Z of rows from `start` to `stop`, for one predictor a row."""
-    edges = records.scratch[EDGES, 0]
-    for t in range(start, stop):
-        y, weight, trials = records.y[t], records.weights[t], records.trials[t]
-        for m in range(len(records.noises)):
-            family = parameters(records.noises[m], records.noises[m], trials, LOGIT)
-            mean, variance = records.means[t, m, 0], records.variances[t, m, 0, 0]
-            if not family.supports(xp, y):
-                precision, shift, log_z = 0.0, 0.0, math.nan
-            elif weight > 0 and trials > 0:
-                precision, shift, log_z = rule(Likelihood(family, y, weight), mean, variance, edges)
-            else:
-                precision, shift, log_z = 0.0, 0.0, 0.0
-            records.precisions[t, m, 0, 0], records.shifts[t, m, 0] = precision, shift
-            records.log_z[t, m] = log_z
-    return stop
+def scalar_matcher(parameters: type, rule: Rule) -> Callable[..., int]:
+    """The loop for a family with one predictor a row."""
 
-
-@inlined
-def match_classes(match_win: WinRule, records: Records, start: int, stop: int) -> int:
-    """The same for a softmax."""
-    classes, room = records.means.shape[2], records.scratch
-    for t in range(start, stop):
-        y, weight = records.y[t], records.weights[t]
-        for m in range(len(records.noises)):
-            precision, shift = records.precisions[t, m], records.shifts[t, m]
-            if not 0 <= y < classes:
-                records.log_z[t, m] = math.nan
-            elif weight > 0:
-                mean, covariance = records.means[t, m], records.variances[t, m]
-                log_z = softmax.match_factors(match_win, int(y), weight, mean, covariance, room)
-                softmax.collect_site(int(y), room, precision, shift)
+    def match_scalars(records: Records, start: int, stop: int) -> int:
+        """Fill in the sites and log Z of rows from `start` to `stop`."""
+        edges = records.scratch[EDGES, 0]
+        for t in range(start, stop):
+            y, weight, trials = records.y[t], records.weights[t], records.trials[t]
+            for m in range(len(records.noises)):
+                family = parameters(records.noises[m], records.noises[m], trials, LOGIT)
+                mean, variance = records.means[t, m, 0], records.variances[t, m, 0, 0]
+                if not family.supports(xp, y):
+                    precision, shift, log_z = 0.0, 0.0, math.nan
+                elif weight > 0 and trials > 0:
+                    precision, shift, log_z = rule(
+                        Likelihood(family, y, weight), mean, variance, edges
+                    )
+                else:
+                    precision, shift, log_z = 0.0, 0.0, 0.0
+                records.precisions[t, m, 0, 0], records.shifts[t, m, 0] = precision, shift
                 records.log_z[t, m] = log_z
-            else:
-                records.log_z[t, m] = 0.0
-                clear(shift)
-                for c in range(classes):
-                    clear(precision[c])
-    return stop
+        return stop
+
+    return match_scalars
+
+
+def class_matcher(match_win: WinRule) -> Callable[..., int]:
+    """The loop for a softmax."""
+
+    def match_classes(records: Records, start: int, stop: int) -> int:
+        classes, room = records.means.shape[2], records.scratch
+        for t in range(start, stop):
+            y, weight = records.y[t], records.weights[t]
+            for m in range(len(records.noises)):
+                precision, shift = records.precisions[t, m], records.shifts[t, m]
+                if not 0 <= y < classes:
+                    records.log_z[t, m] = math.nan
+                elif weight > 0:
+                    mean, covariance = records.means[t, m], records.variances[t, m]
+                    log_z = softmax.match_factors(match_win, int(y), weight, mean, covariance, room)
+                    softmax.collect_site(int(y), room, precision, shift)
+                    records.log_z[t, m] = log_z
+                else:
+                    records.log_z[t, m] = 0.0
+                    clear(shift)
+                    for c in range(classes):
+                        clear(precision[c])
+        return stop
+
+    return match_classes

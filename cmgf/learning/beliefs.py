@@ -69,7 +69,10 @@ class DenseBeliefs(Beliefs):
     means: Matrix
     matrices: Array3
     is_root: bool = False
-    form = "dense"
+
+    @property
+    def form(self) -> str:  # type: ignore[override]
+        return "square_root" if self.is_root else "covariance"
 
     @classmethod
     def of(cls, blocks: int, members: Sequence[Dense]) -> Self:
@@ -87,7 +90,7 @@ class DenseBeliefs(Beliefs):
         return list(map(kind, self.means, self.matrices))
 
     def for_kernel(self) -> layout.Beliefs:
-        return layout.Beliefs(self.means, self.matrices, self.is_root, NO_MATRIX, NO_VECTOR)
+        return layout.Beliefs(self.means, self.matrices, NO_MATRIX, NO_VECTOR)
 
     def as_roots(self) -> Self:
         return self.of(self.blocks, list(map(reference.square_root, self.members)))
@@ -209,7 +212,7 @@ class DiagonalBeliefs(CompactBeliefs):
         return self.table[:, first::2].T.reshape(len(self.drifted), self.blocks, len(self.table))
 
     def for_kernel(self) -> layout.Beliefs:
-        return layout.Beliefs(NO_MATRIX, NO_ARRAY3, False, self.table, self.drifted)
+        return layout.Beliefs(NO_MATRIX, NO_ARRAY3, self.table, self.drifted)
 
     def marginals(self, member: int, places: Indices) -> tuple[Matrix, Matrix]:
         variances = self.stored_variances[member][:, places] + self.drifted[member]
@@ -275,7 +278,7 @@ class LowRankBeliefs(CompactBeliefs):
         )
 
     def for_kernel(self) -> layout.Beliefs:
-        return layout.Beliefs(self.means, self.matrices, False, self.table, self.drifted)
+        return layout.Beliefs(self.means, self.matrices, self.table, self.drifted)
 
     def marginals(self, member: int, places: Indices) -> tuple[Matrix, Matrix]:
         belief, shape = self.member(member), (self.blocks, len(self.table))

@@ -66,8 +66,10 @@ def model_of(state: State, encoding: layout.Encoding, drift: Drift) -> Model:
         root = NO_MATRIX
     elif len(root) == 1:
         root = np.diag(root[0])
-    arrays = drift.rates, covariance, np.ascontiguousarray(root), unseen_variances, state.scores
-    return Model(encoding, beliefs.for_kernel(), *arrays)
+    arrays = drift.rates, covariance, np.ascontiguousarray(root.T), unseen_variances, state.scores
+    weigh_members = loop("weigh_members").address if len(drift.rates) > 1 else 0
+    joint_gains = loop("joint_gains").address if beliefs.blocks > 1 else 0
+    return Model(encoding, beliefs.for_kernel(), *arrays, weigh_members, joint_gains)
 
 
 def _factorises(state: State, drift: Drift) -> bool:
@@ -76,7 +78,7 @@ def _factorises(state: State, drift: Drift) -> bool:
 
 def filter_loop(state: State) -> Loop:
     """The kernel's filter for the state's form of belief."""
-    return loop(f"filter_{'joint_' * (state.response.blocks > 1)}{state.beliefs.form}")
+    return loop(f"filter_{state.beliefs.form}")
 
 
 def dimensions_of(state: State, drift: Drift, longest: int, rows: int) -> Dimensions:

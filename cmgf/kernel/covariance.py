@@ -1,0 +1,82 @@
+"""The steps of `refimpl.beliefs` on a covariance, for a block of rows; see `dense`."""
+
+from cmgf.kernel import dense
+from cmgf.kernel.layout import ABSORB, Cells, Model, Records, Workspace
+from cmgf.kernel.linalg import add_scaled, dot
+from cmgf.kernel.native import inlined, tail
+from refimpl.model.constants import cancellation_limit
+
+_CANCELLATION_LIMIT = cancellation_limit(float)
+
+
+@inlined
+def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mode: int) -> int:
+    """Encode a block of rows from `start`, and multiply them in. Returns how many they are."""
+    count = dense.encode_block(model, cells, work, start, stop - start, mode)
+    for m in range(len(model.rates) if count else 0):
+        dense.design_times(work.cross[m], work.design, count, model.beliefs.matrices[m])
+    return count
+
+
+@inlined
+def project(model: Model, records: Records, work: Workspace, t: int, row: int, mode: int) -> bool:
+    """Record the predictors of row t, which is the `row`th of its block."""
+    x, blocks = work.design[row], work.slopes.shape[1]
+    earlier = row * blocks if mode & ABSORB else 0
+    age = work.ages[row] = records.gaps[t] + (work.ages[row - 1] if earlier else 0.0)
+    if len(model.drift):
+        dense.times_drift(work.drifted, x, model.drift)
+    for m in range(len(model.rates)):
+        for c in range(blocks):
+            cross, first = work.cross[m, row * blocks + c], c * len(x)
+            for line in range(earlier):
+                explained = work.left[m, line]
+                add_scaled(cross, -dot(x, tail(explained, first)), explained)
+            if len(model.drift):
+                add_scaled(tail(cross, first), age * model.rates[m], work.drifted)
+            mean = dot(x, tail(model.beliefs.means[m], first))
+            records.means[t, m, c] = mean + records.offsets[t]
+            variances = records.variances[t, m]
+            for other in range(c + 1):
+                variances[c, other] = variances[other, c] = dot(x, tail(cross, other * len(x)))
+            unseen = work.unseen[row] * model.unseen_variances[m]
+            variances[c, c] = max(variances[c, c], 0.0) + unseen
+    return True
+
+
+@inlined
+def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int) -> bool:
+    """Whether every covariance would keep half its digits; see `refimpl.beliefs.absorb`."""
+    x, blocks, is_precise = work.design[row], work.slopes.shape[1], True
+    for m in range(len(model.rates)):
+        terms = strength = variance = 0.0
+        for c in range(blocks):
+            for place in range(len(x)):
+                weight = c * len(x) + place
+                terms += x[place] * x[place] * model.beliefs.matrices[m, weight, weight]
+            strength += dot(records.precisions[t, m, c], records.variances[t, m, c])
+            variance += records.variances[t, m, c, c]
+        # The terms lack the drift within the block, which the variance has.
+        is_precise &= max(terms, variance) * (1 + strength) <= _CANCELLATION_LIMIT * variance
+    return is_precise
+
+
+@inlined
+def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
+    """Move member m's mean by row t, and note what the row takes off its covariance."""
+    dense.move_mean(model, work, row * work.slopes.shape[1], m)
+
+
+@inlined
+def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
+    """Bring the covariances up to date with the first `count` rows of the block."""
+    size = model.encoding.size
+    for m in range(len(model.rates)):
+        matrix, drift = model.beliefs.matrices[m], model.drift
+        dense.subtract_product(matrix, work.left[m], work.left[m], count * work.slopes.shape[1])
+        variance = work.ages[count - 1] * model.rates[m]
+        for i in range(len(matrix) if len(drift) else 0):
+            if len(drift) == 1:
+                matrix[i, i] += variance * drift[0, i % size]
+            else:
+                add_scaled(tail(matrix[i], i - i % size), variance, drift[i % size])
