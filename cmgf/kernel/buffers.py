@@ -77,8 +77,8 @@ class Dimensions(NamedTuple):
     factorises: bool = False  # whether square roots drift
 
 
-def workspace(dimensions: Dimensions, design: Matrix | None = None) -> Workspace:
-    """Room for the kernel to work in. It writes dense inputs to `design`, if that is given."""
+def workspace(dimensions: Dimensions) -> Workspace:
+    """Room for the kernel to work in."""
     entries, size, rows, blocks, members, rank, factorises = dimensions
     weights, small = blocks * size, rank + blocks
     lines = (members, rows * blocks, weights)
@@ -91,7 +91,7 @@ def workspace(dimensions: Dimensions, design: Matrix | None = None) -> Workspace
         magnitudes=np.empty(entries),
         input_places=np.empty(entries, np.int64),
         inputs=np.empty(entries),
-        design=np.empty((rows, size)) if design is None else design,
+        design=np.empty((rows, size)),
         unseen=np.empty(rows),
         ages=np.empty(rows),
         drifted=np.empty(size),

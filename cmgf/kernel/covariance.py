@@ -2,8 +2,8 @@
 
 from cmgf.kernel import dense
 from cmgf.kernel.layout import ABSORB, Cells, Model, Records, Workspace
-from cmgf.kernel.linalg import add_scaled, dot
 from cmgf.kernel.native import inlined, tail
+from cmgf.kernel.vectors import add_scaled, dot
 from refimpl.model.constants import cancellation_limit
 
 _CANCELLATION_LIMIT = cancellation_limit(float)

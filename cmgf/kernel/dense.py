@@ -9,17 +9,9 @@ from cmgf.arrays import Matrix, Vector
 from cmgf.kernel.encoding import REFUSED, encode_dense
 from cmgf.kernel.gains import ALPHA, GAIN
 from cmgf.kernel.layout import WATCH, Cells, Model, Workspace
-from cmgf.kernel.linalg import (
-    PLAIN,
-    TRANSPOSED,
-    add_scaled,
-    clear,
-    dot,
-    multiply,
-    multiply_spaced,
-    set_scaled,
-)
+from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, multiply_spaced
 from cmgf.kernel.native import inlined
+from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
 
 @inlined
@@ -30,7 +22,7 @@ def encode_block(
     count = 0
     while count < most and count < len(work.design):
         inputs = work.design[count]
-        unseen = encode_dense(model.encoding, cells, work, start + count, mode & WATCH, inputs)
+        unseen = encode_dense(model.encoding, cells, start + count, mode & WATCH, inputs)
         if unseen == REFUSED:
             break
         work.unseen[count] = unseen

@@ -9,53 +9,40 @@ from cmgf.kernel.layout import (
     MAGNITUDE,
     UNSEEN,
     Cells,
+    Design,
     Encoding,
     Workspace,
 )
 from cmgf.kernel.linalg import clear
-from cmgf.kernel.native import inlined, jitable
+from cmgf.kernel.native import inlined, jitable, tail
 from cmgf.limits import MAX_MAGNITUDE
 
-REFUSED = -1
+REFUSED = -3
 _SETTLED = 16  # the non-zeros after which a magnitude is frozen, so that its weight can converge
 
 
 @inlined
-def _list_entries(encoding: Encoding, cells: Cells, work: Workspace, t: int, watching: int) -> int:
-    """List the place and the value of each of row t's terms in the workspace.
+def _span(cells: Cells, t: int) -> tuple[int, int]:
+    """Where row t's cells start, and how many they are."""
+    if len(cells.starts):
+        return cells.starts[t], cells.starts[t + 1] - cells.starts[t]
+    return t * cells.width, cells.width
 
-    Returns how many of its non-zero values have no term. A cell that is not allowed, or when
-    `watching` one with no term, has the row `REFUSED`.
+
+@inlined
+def _entry(encoding: Encoding, column: int, cell: float) -> tuple[int, float]:
+    """The place that a cell gives a value to, and that value.
+
+    The place is `UNSEEN` if the model lacks the term, and `REFUSED` if the cell is not allowed.
     """
-    is_compressed, is_named = len(cells.starts) > 0, len(encoding.number_places) > 0
-    first = cells.starts[t] if is_compressed else t * cells.width
-    last = cells.starts[t + 1] if is_compressed else first + cells.width
-    places, values, sources = work.places, work.values, work.sources
-    if last - first >= len(places):
-        return REFUSED
-    places[0], values[0], sources[0] = 0, 1.0, UNSEEN
-    count, unseen = encoding.has_intercept, 0
-    for cell in range(first, last):
-        column = cells.columns[cell] if is_compressed else cell - first
-        value, source = cells.values[cell], cell
-        if not 0 <= column < cells.width:
-            return REFUSED
-        place = encoding.number_places[column] if is_named else encoding.has_intercept + column
-        if not abs(value) <= MAX_MAGNITUDE:
-            if not (is_named and math.isnan(value)):
-                return REFUSED
-            place, value, source = encoding.missing_places[column], 1.0, UNSEEN
-        elif place == CATEGORY:
-            place, value, source = int(value), 1.0, UNSEEN
-        if 0 <= place < encoding.size:
-            places[count], values[count], sources[count] = place, value, source
-            count += 1
-        elif watching:
-            return REFUSED
-        elif value:
-            unseen += 1
-    work.lengths[0] = count
-    return unseen
+    is_named = len(encoding.number_places) > 0
+    if not abs(cell) <= MAX_MAGNITUDE:
+        return encoding.missing_places[column] if is_named and math.isnan(cell) else REFUSED, 1.0
+    if not is_named:
+        return encoding.has_intercept + column, cell
+    if encoding.number_places[column] != CATEGORY:
+        return encoding.number_places[column], cell
+    return int(cell) if 0 <= cell < encoding.size else UNSEEN, 1.0
 
 
 @inlined
@@ -64,62 +51,80 @@ def _standardised(encoding: Encoding, index: int, value: float) -> float:
 
 
 @jitable
-def encode_dense(
-    encoding: Encoding, cells: Cells, work: Workspace, t: int, watching: int, inputs: Vector
-) -> int:
-    """Write all of row t's inputs. Returns the terms that the model lacks, or `REFUSED`."""
-    unseen = _list_entries(encoding, cells, work, t, watching)
-    if unseen == REFUSED:
-        return REFUSED
+def encode_dense(encoding: Encoding, cells: Cells, t: int, watching: int, inputs: Vector) -> int:
+    """Write all of row t's inputs. Returns how many of its non-zero values have no term.
+
+    The row is `REFUSED` for a cell that is not allowed or, when `watching`, that is unusual.
+    """
+    row, unseen, is_unusual = tail(cells.values, t * cells.width), 0, False
     clear(inputs)
-    is_unusual = False
-    for entry in range(work.lengths[0]):
-        place, value = work.places[entry], work.values[entry]
-        inputs[place] = _standardised(encoding, place, value)
-        is_unusual |= abs(value - encoding.origins[place]) > encoding.limits[place]
+    if encoding.has_intercept:
+        inputs[0], is_unusual = 1.0, encoding.limits[0] < 1
+    for column in range(cells.width):
+        place, value = _entry(encoding, column, row[column])
+        if place >= 0:
+            inputs[place] = _standardised(encoding, place, value)
+            is_unusual |= abs(value - encoding.origins[place]) > encoding.limits[place]
+        elif place == REFUSED or watching:
+            return REFUSED
+        elif value:
+            unseen += 1
     return REFUSED if watching and is_unusual else unseen
 
 
-def design_rows(encoding: Encoding, cells: Cells, work: Workspace, start: int, stop: int) -> int:
-    """Write the inputs of rows from `start` into `work.design`. Returns the row it stopped at."""
-    for t in range(start, stop):
-        if encode_dense(encoding, cells, work, t, 0, work.design[t - start]) == REFUSED:
+def design_rows(encoding: Encoding, cells: Cells, design: Design) -> int:
+    """Write the inputs of all the rows. Returns the first that is refused, or their number."""
+    for t in range(len(design.inputs)):
+        if encode_dense(encoding, cells, t, 0, design.inputs[t]) == REFUSED:
             return t
-    return stop
+    return len(design.inputs)
 
 
 @jitable
 def encode_sparse(
     encoding: Encoding, table: Matrix, cells: Cells, work: Workspace, t: int, watching: int
 ) -> int:
-    """List row t's non-zero inputs. Returns the terms that the model lacks, or `REFUSED`.
+    """List row t's non-zero entries and its inputs. The result is that of `encode_dense`.
 
     A value counts toward its own magnitude, so a column's first values are never wild ones.
     """
-    unseen = _list_entries(encoding, cells, work, t, watching)
-    if unseen == REFUSED:
+    first, length = _span(cells, t)
+    inputs = len(encoding.centred)
+    if inputs + length >= len(work.places):
         return REFUSED
-    count = len(encoding.centred)
-    for index in range(count):
+    for index in range(inputs):
         work.input_places[index] = encoding.centred[index]
         work.inputs[index] = _standardised(encoding, index, 0.0)
-    for entry in range(work.lengths[0]):
-        place, value = work.places[entry], work.values[entry]
-        if not value:
-            continue
-        magnitude, seen = table[place, MAGNITUDE], table[place, COUNT]
-        if seen < _SETTLED:
-            magnitude += (abs(value) - magnitude) / (seen + 1)
-        work.magnitudes[entry] = magnitude
-        if encoding.divides:
-            value = work.values[entry] = value / magnitude
-        index = _index_of(encoding, place)
-        if index == UNSEEN:
-            work.input_places[count], work.inputs[count] = place, value
-            count += 1
-        else:
-            work.inputs[index] = _standardised(encoding, index, value)
-    work.lengths[1] = count
+    entries = unseen = 0
+    for cell in range(-encoding.has_intercept, length):
+        place, value, source = 0, 1.0, UNSEEN
+        if cell >= 0:
+            column = cells.columns[first + cell] if len(cells.starts) else cell
+            if not 0 <= column < cells.width:
+                return REFUSED
+            place, value = _entry(encoding, column, cells.values[first + cell])
+            # An indicator's cell is not its value, and has to stay as it is.
+            source = first + cell if value == cells.values[first + cell] else UNSEEN
+        if place < 0:
+            if place == REFUSED or watching:
+                return REFUSED
+            unseen += value != 0
+        elif value:
+            magnitude, seen = table[place, MAGNITUDE], table[place, COUNT]
+            if seen < _SETTLED and magnitude != abs(value):
+                magnitude += (abs(value) - magnitude) / (seen + 1)
+            if encoding.divides:
+                value /= magnitude
+            work.places[entries], work.values[entries] = place, value
+            work.sources[entries], work.magnitudes[entries] = source, magnitude
+            entries += 1
+            index = _index_of(encoding, place)
+            if index == UNSEEN:
+                work.input_places[inputs], work.inputs[inputs] = place, value
+                inputs += 1
+            else:
+                work.inputs[index] = _standardised(encoding, index, value)
+    work.lengths[0], work.lengths[1] = entries, inputs
     return unseen
 
 
@@ -143,8 +148,7 @@ def count_entries(encoding: Encoding, table: Matrix, cells: Cells, work: Workspa
     """Let the row that `encode_sparse` last listed count toward its magnitudes."""
     for entry in range(work.lengths[0] if encoding.counts else 0):
         place, source = work.places[entry], work.sources[entry]
-        if work.values[entry]:
-            table[place, MAGNITUDE] = work.magnitudes[entry]
-            table[place, COUNT] += 1
+        table[place, MAGNITUDE] = work.magnitudes[entry]
+        table[place, COUNT] += 1
         if len(cells.scaled) and source != UNSEEN:
             cells.scaled[source] = work.values[entry]

@@ -23,11 +23,11 @@ from cmgf.kernel import (
     sites,
     square_root,
 )
-from cmgf.kernel.layout import Cells, Encoding, Events, Model, Records, Workspace
+from cmgf.kernel.layout import Cells, Design, Encoding, Events, Model, Records, Workspace
 from cmgf.kernel.native import StructType
 
-_CELLS, _ENCODING, _EVENTS, _MODEL, _RECORDS, _WORKSPACE = map(
-    StructType, (Cells, Encoding, Events, Model, Records, Workspace)
+_CELLS, _DESIGN, _ENCODING, _EVENTS, _MODEL, _RECORDS, _WORKSPACE = map(
+    StructType, (Cells, Design, Encoding, Events, Model, Records, Workspace)
 )
 _INT, _FLOAT = types.int64, types.float64
 _FILTER = (_MODEL, _CELLS, _RECORDS, _WORKSPACE, _INT, _INT, _INT, _INT)
@@ -63,7 +63,7 @@ _FORMS = {
 }
 
 ENTRIES = {
-    "design": Entry(encoding.design_rows, (_ENCODING, _CELLS, _WORKSPACE, _INT, _INT)),
+    "design": Entry(encoding.design_rows, (_ENCODING, _CELLS, _DESIGN)),
     "weigh_members": Entry(bank.weigh_members, (_MODEL, _RECORDS, _INT, _INT)),
     "joint_gains": Entry(gains.joint_gains, (_RECORDS, _WORKSPACE, _INT, _INT)),
     "predict_event": Entry(events.predict_event, (_EVENTS, _CELLS, *[_FLOAT] * 3), _FLOAT),

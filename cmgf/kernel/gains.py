@@ -6,8 +6,9 @@ m <- m + U' alpha,    P <- P - (gain U)' (gain U)
 import math
 
 from cmgf.kernel.layout import Records, Workspace
-from cmgf.kernel.linalg import PLAIN, TRANSPOSED, add_scaled, cholesky, dot, multiply, solve_lower
+from cmgf.kernel.linalg import PLAIN, TRANSPOSED, cholesky, multiply, solve_lower
 from cmgf.kernel.native import inlined
+from cmgf.kernel.vectors import add_scaled, dot
 
 # The row of `Workspace.slopes` and the planes of `Workspace.gains` that hold the results.
 ALPHA, GAIN, ROOT_GAIN, STRENGTH = 0, 0, 1, 2

@@ -2,8 +2,10 @@
 
 import math
 
-from cmgf.kernel.native import inlined, jitable
-from cmgf.kernel.scalars import erfcx
+from numba.extending import register_jitable
+
+from cmgf.kernel.elementary import erfcx, exp
+from cmgf.kernel.native import OPTIONS, inlined, jitable
 from refimpl.model import quadrature
 from refimpl.model.links import Logit
 from refimpl.model.quadrature import LABEL_MEAN, LABEL_ORDER, LABEL_VARIANCE
@@ -13,13 +15,12 @@ Matched = tuple[float, float, float]
 # log Z, with alpha = dlogZ/dmean and beta = -d2logZ/dmean2.
 Derivatives = tuple[float, float, float]
 
-# The nodes come in pairs of opposite sign, which share an exponential.
-_NODES, _NODE_WEIGHTS = (
-    half[LABEL_ORDER // 2 :].copy() for half in quadrature.hermite(LABEL_ORDER)
-)
+_NODES, _NODE_WEIGHTS = quadrature.hermite(LABEL_ORDER)
 _PROBIT_WEIGHTS, _PROBIT_SCALES = quadrature.PROBIT_MIXTURES["logit"]
 _PROBIT_VARIANCES = _PROBIT_SCALES**-2.0
 _STEEPEST = Logit.steepest
+# Lets LLVM add up the terms in any order, and so several at a time.
+_summing = register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)
 
 
 @inlined
@@ -40,23 +41,21 @@ def derivatives(mean: float, variance: float) -> Derivatives:
     return _by_probits(mean, variance)
 
 
-@inlined
+@_summing
 def _by_nodes(mean: float, variance: float) -> Derivatives:
-    sd, central_odds = math.sqrt(variance), math.exp(mean)
-    total = slope = bend = 0.0
+    sd, total, slope, bend = math.sqrt(variance), 0.0, 0.0, 0.0
     for i in range(len(_NODES)):
-        ratio = math.exp(_NODES[i] * sd)
-        for odds in (central_odds * ratio, central_odds / ratio):
-            q = 1 / (1 + odds)
-            p = odds * q
-            total += _NODE_WEIGHTS[i] * p
-            slope += _NODE_WEIGHTS[i] * p * q
-            bend += _NODE_WEIGHTS[i] * p * q * (q - p)
+        odds = exp(mean + _NODES[i] * sd)
+        q = 1 / (1 + odds)
+        p = odds * q
+        total += _NODE_WEIGHTS[i] * p
+        slope += _NODE_WEIGHTS[i] * p * q
+        bend += _NODE_WEIGHTS[i] * p * q * (q - p)
     alpha = slope / total
     return math.log(total), alpha, alpha**2 - bend / total
 
 
-@inlined
+@_summing
 def _by_probits(mean: float, variance: float) -> Derivatives:
     reflect = mean < -variance / 2
     centre = -mean - variance if reflect else mean
@@ -65,7 +64,7 @@ def _by_probits(mean: float, variance: float) -> Derivatives:
     for i in range(len(_PROBIT_WEIGHTS)):
         slope = 1 / math.sqrt(variance + _PROBIT_VARIANCES[i])
         z = slope * centre
-        bell = math.exp(offset - z * z / 2)
+        bell = exp(offset - z * z / 2)
         tail = bell * erfcx(abs(z) * math.sqrt(0.5)) / 2
         total += _PROBIT_WEIGHTS[i] * (tail if z < 0 else 1 - tail)
         density += _PROBIT_WEIGHTS[i] * slope * bell

@@ -60,6 +60,13 @@ class Encoding(Struct):
 
 
 @dataclass(eq=False)
+class Design(Struct):
+    """A dense belief's inputs for some rows."""
+
+    inputs: Matrix  # (rows, places)
+
+
+@dataclass(eq=False)
 class Beliefs(Struct):
     """Every member's belief. Each form uses some of the arrays, and leaves the others empty."""
 

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
 from cmgf.arrays import Matrix, Vector
-from cmgf.kernel.native import OPTIONS, fortran, inlined, jitable
+from cmgf.kernel.native import fortran, inlined, jitable
+from cmgf.kernel.vectors import add_scaled, set_scaled
 
 _dgemm = fortran("blas", "dgemm")
 _dgeqrf, _dsyev = fortran("lapack", "dgeqrf"), fortran("lapack", "dsyev")
@@ -14,29 +14,6 @@ _dgeqrf, _dsyev = fortran("lapack", "dgeqrf"), fortran("lapack", "dsyev")
 PLAIN, TRANSPOSED = ord("N"), ord("T")
 _VECTORS, _LOWER = ord("V"), ord("L")
 _EPSILON = float(np.finfo(float).eps)
-
-
-@register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)
-def dot(short: Vector, long: Vector) -> float:
-    """The sum of `short` times as many of `long`."""
-    total = 0.0
-    for i in range(len(short)):
-        total += short[i] * long[i]
-    return total
-
-
-@register_jitable(fastmath={"contract"}, **OPTIONS)
-def add_scaled(target: Vector, factor: float, source: Vector) -> None:
-    """Add `factor` times `source` to as many of `target`."""
-    for i in range(len(source)):
-        target[i] += factor * source[i]
-
-
-@jitable
-def set_scaled(target: Vector, factor: float, source: Vector) -> None:
-    """Write `factor` times `source` over as many of `target`."""
-    for i in range(len(source)):
-        target[i] = factor * source[i]
 
 
 @inlined

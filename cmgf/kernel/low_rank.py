@@ -12,16 +12,14 @@ from cmgf.kernel.layout import Model, Records, Workspace
 from cmgf.kernel.linalg import (
     PLAIN,
     TRANSPOSED,
-    add_scaled,
     cholesky,
     clear,
-    dot,
     eigenvectors,
     multiply,
-    set_scaled,
     solve_lower,
 )
 from cmgf.kernel.native import inlined, jitable
+from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
 begin, can_absorb, finish = diagonal.begin, diagonal.can_absorb, diagonal.finish
 

@@ -43,6 +43,15 @@ def inlined(function: Function) -> Function:
     return register_jitable(forceinline=True, **OPTIONS)(function)
 
 
+def keep_small(builder: ir.IRBuilder) -> None:
+    """Keep LLVM from unrolling the loops of the function that is being built.
+
+    Functions that read structs or use `vectors` loop over a few members or classes. Unrolling those
+    loops gains nothing, and doubles the time to compile.
+    """
+    builder.function.attributes.add("optsize")
+
+
 class StructType(types.Type):
     """The address of a `Struct`, whose fields compiled code reads as attributes."""
 
@@ -76,6 +85,7 @@ def _read_field(
 ) -> ir.Value:
     field = fields_of(owner.kind)[name]
     found = _numba_type(field)
+    keep_small(builder)
 
     def word(number: int, kind: types.Type) -> ir.Value:
         start = builder.gep(address, [_INT64(field.offset + WORD * number)])
@@ -129,6 +139,20 @@ def tail(typing: Context, vector: types.Array, start: types.Integer) -> tuple:
         return part._getvalue()
 
     return vector(vector, types.intp), generate
+
+
+@intrinsic
+def power_of_two(typing: Context, exponent: types.Float) -> tuple:
+    """power_of_two(n) is 2^n, for a whole number from -1022 to 1023 that is given as a float."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        # Adding 2^52 leaves the biased exponent in the lowest bits.
+        bits = builder.bitcast(builder.fadd(values[0], ir.DoubleType()(2.0**52 + 1023)), _INT64)
+        return builder.bitcast(builder.shl(bits, _INT64(52)), ir.DoubleType())
+
+    return types.float64(types.float64), generate
 
 
 @intrinsic

@@ -7,9 +7,10 @@ from cmgf.arrays import Array3, Matrix, Vector
 from cmgf.kernel import labels, sites, softmax
 from cmgf.kernel.families import LOGIT, xp
 from cmgf.kernel.layout import Records
-from cmgf.kernel.linalg import add_scaled, cholesky, clear
+from cmgf.kernel.linalg import cholesky, clear
 from cmgf.kernel.native import inlined
 from cmgf.kernel.restraint import NEGLIGIBLE_SHARE, restrained
+from cmgf.kernel.vectors import add_scaled
 from refimpl import Family
 
 _restrained = inlined(restrained)

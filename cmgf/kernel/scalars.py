@@ -10,7 +10,6 @@ from refimpl.model.arrays import Namespace
 exp, expm1, log, log1p, sqrt = math.exp, math.expm1, math.log, math.log1p, math.sqrt
 floor, isfinite, maximum, minimum = np.floor, math.isfinite, max, min
 gammaln = special("gammaln")
-erfcx = special("__pyx_fuse_1erfcx")  # the real one of SciPy's two
 
 _softplus = inlined(Namespace.softplus)
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from cmgf.arrays import Array3, Matrix, Vector
 from cmgf.kernel.labels import Matched
-from cmgf.kernel.linalg import add_scaled, clear, dot, set_scaled
+from cmgf.kernel.linalg import clear
 from cmgf.kernel.native import inlined, jitable
+from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
 # Matches a logistic label of 1, given its weight, its predictor's mean and variance, and scratch.
 WinRule = Callable[[float, float, float, Vector], Matched]

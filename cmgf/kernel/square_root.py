@@ -5,17 +5,9 @@ import math
 from cmgf.kernel import dense
 from cmgf.kernel.gains import ROOT_GAIN
 from cmgf.kernel.layout import ABSORB, Cells, Model, Records, Workspace
-from cmgf.kernel.linalg import (
-    PLAIN,
-    TRANSPOSED,
-    add_scaled,
-    clear,
-    dot,
-    multiply,
-    set_scaled,
-    triangularise,
-)
+from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, triangularise
 from cmgf.kernel.native import inlined, jitable, tail
+from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 from refimpl.model.constants import cancellation_limit
 
 # Within a block, a row's variance is found by subtraction, as a covariance's is.

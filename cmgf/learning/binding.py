@@ -103,13 +103,11 @@ def usual_predictor(state: State) -> float:
 
 def design_matrix(state: State, cells: Matrix, units: Scaling | None = None) -> Matrix:
     """A dense model's inputs, (rows, places), for rows of coded cells: in its own `units` if None."""
-    design = np.empty((len(cells), state.encoder.size))
-    work = workspace(Dimensions(1 + cells.shape[1]), design)
+    design = layout.Design(np.empty((len(cells), state.encoder.size)))
     encoding, rows = encoding_of(state, units=units), cells_of(cells)
-    done = loop("design").run(encoding.address, rows.address, work.address, 0, len(cells))
-    if done < len(cells):
+    if loop("design").run(encoding.address, rows.address, design.address) < len(cells):
         raise Status.BAD_INPUTS.error()
-    return design
+    return design.inputs
 
 
 class Learnt(NamedTuple):
