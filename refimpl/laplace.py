@@ -79,13 +79,12 @@ def find_mode(
 
 def inverse_root(precision: Array) -> Array:
     """An upper-triangular T with T T' = precision^-1, or a shorter one if that is singular."""
-    if not np.all(np.isfinite(precision)):
+    if not np.isfinite(precision).all():
         raise Status.BREAKDOWN.error()
-    try:
-        root = np.linalg.cholesky(precision)
-    except np.linalg.LinAlgError:
-        root = np.linalg.cholesky(precision + np.diag(2**-20 * abs(precision.diagonal())))
-    return lapack.dtrtri(root.T, overwrite_c=True)[0]
+    root, failed = lapack.dpotrf(precision.T)
+    if failed:
+        root = np.linalg.cholesky(precision + np.diag(2**-20 * abs(precision.diagonal()))).T
+    return lapack.dtrtri(root, overwrite_c=True)[0]
 
 
 def _backtrack(likelihood: Likelihood, a: Array, move: Array, u: Array, step: Array) -> float:

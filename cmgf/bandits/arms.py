@@ -107,13 +107,12 @@ class Arms:
         if not self.learners or self.options.drifts:
             return None
         every = [learner.events or learner.open_events() for learner in self.learners]
-        reader = every[0].buffers.reader
-        if not reader.read(x, False):
+        if (cells := every[0].read(x)) is None:
             return None
-        predictors = [events.predictor(reader.cells) for events in every]
+        predictors = [events.predictor(cells) for events in every]
         if None in predictors:
             return None
-        return reader.cells.values.copy(), *self._fair(*np.array(predictors).T)
+        return cells, *self._fair(*np.array(predictors).T)
 
     def _fair(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
         """Means and sds under which no arm is dropped for want of knowing the rewards' scale.

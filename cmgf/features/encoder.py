@@ -88,8 +88,11 @@ class Encoder(Cached):
         return layout
 
     def groups(self, scaling: Scaling) -> Indices:
-        """Each place's group in the prior. A compact belief has only the intercept apart."""
-        groups = np.full(self.size, INDICATORS)
+        """Each place's group in the prior.
+
+        For a compact belief these are the first two, since all but the intercept are of one group.
+        """
+        groups = np.full(min(self.size, 2) if self.is_compact else self.size, INDICATORS)
         groups[: self.has_intercept] = Intercept.group
         if not self.is_compact:
             groups[scaling.places[scaling.is_graded]] = Numbers.group

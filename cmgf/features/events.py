@@ -1,123 +1,116 @@
 """Codes one event straight into the kernel's buffer, without the cost of making a table of it."""
 
-import math
-import struct
-from collections.abc import Callable, Hashable, Sequence
-from operator import itemgetter
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import sparse
 
+from cmgf.arrays import Indices
 from cmgf.features.encoder import Encoder
 from cmgf.kernel.buffers import NO_INDICES, NO_VECTOR
-from cmgf.kernel.layout import Cells
+from cmgf.kernel.layout import Cells, Reader
 
-_UNREADABLE = (KeyError, TypeError, OverflowError, struct.error)
+# The kernel reads cells of exactly these types as numbers, trying them in this order.
+_NUMBER_TYPES = (float, int, np.float64, bool, np.int64, np.float32, np.int32, np.bool_)
+_TEXT_TYPES = (str, np.str_)
+_KEY_TYPES = (*_TEXT_TYPES, int, np.int64)
+_MOST_HASHED_LEVELS = 2**16  # of a column, whose places are remembered
 
 
 class EventReader:
-    """Writes what `Encoder.coded` would into `cells`, for an event of up to `capacity` cells.
+    """Gets what `Encoder.coded` would give into `cells`, for an event of up to `capacity` cells.
 
-    It judges nothing. The kernel checks the values, and an event that either of them declines is
-    read again as a table, which finds its new terms or names its fault.
+    The kernel reads a dict itself, guided by `struct`, and `prepare` takes any other event.
+    Neither judges anything: an event that they decline is read again as a table, which finds its
+    new terms or names its fault.
     """
 
     def __init__(self, encoder: Encoder, capacity: int) -> None:
         self.encoder, self._width = encoder, encoder.width
-        self._is_compressed = encoder.takes_sparse_rows
-        self._values = np.zeros(capacity)
         columns, starts = NO_INDICES, NO_INDICES
-        if self._is_compressed:
+        if encoder.takes_sparse_rows:
             columns, starts = np.zeros(capacity, np.int64), np.zeros(2, np.int64)
-        self.cells = Cells(encoder.width, self._values, columns, starts, NO_VECTOR)
-        self._memory = memoryview(self._values)
-        self._pack = struct.Struct(f"{min(encoder.width, capacity)}d").pack_into
-        self._levels = [
-            (column, {None: math.nan, **term.by_name}) for column, term in encoder.levels.items()
-        ]
-        self._select = None if self._is_compressed else _selector(self._keys())
+        self.cells = Cells(encoder.width, np.zeros(capacity), columns, starts, NO_VECTOR)
+        # The struct holds only the addresses of these, so they are kept here.
+        self._keys = _keys(encoder)
+        self._columns = {key: column for column, key in enumerate(self._keys)}
+        for column, name in enumerate(encoder.names or ()):
+            if name.isascii() and name.isdecimal() and len(name) < 20 and str(int(name)) == name:
+                self._columns[int(name)] = column
+        self._levels = {column: dict(term.by_name) for column, term in encoder.levels.items()}
+        levels = np.zeros(len(self._keys), np.int64)
+        levels[list(self._levels)] = _addresses(self._levels.values())
+        self.struct = Reader(
+            cells=self.cells,
+            keys=_addresses(self._keys),
+            columns=id(self._columns),
+            levels=levels,
+            key_types=_addresses(_KEY_TYPES),
+            text_types=_addresses(_TEXT_TYPES),
+            number_types=_addresses(_NUMBER_TYPES),
+            float_type=id(float),
+            int_type=id(int),
+            none=id(None),
+            cursor=np.zeros(4, np.int64),
+        )
+        # The type of event that needs nothing of `prepare`.
+        self.plain_type = None if encoder.hashed else dict
 
-    def _keys(self) -> Sequence[Hashable]:
-        return self.encoder.names or range(self._width)
+    def prepare(self, x: object) -> int | None:
+        """Get an event ready for the kernel, or return None if it is declined.
 
-    def read(self, x: object, ignoring_others: bool) -> bool:
-        """Code a dict, a list or an array, and say whether that could be done.
-
-        A dict may hold other keys than the model's columns only when `ignoring_others`.
+        The result is the address of a dict to read, or 0 if the event is in `cells` already.
         """
-        if type(x) is not dict:
-            return self._read_array(x)
-        if self._select and (len(x) == self._width or (ignoring_others and self.encoder.names)):
-            try:
-                cells = self._select(x)
-                if self._levels:
-                    cells = list(cells)
-                    for column, places in self._levels:
-                        cells[column] = places[cells[column]]
-                if self._read_numbers(cells):
-                    return True
-            except _UNREADABLE:
-                pass
-        return self._read_irregular(x, ignoring_others)
-
-    def _read_irregular(self, x: dict, ignoring_others: bool) -> bool:
-        """Code a dict that has missing cells, hashed levels, or keys that are not text."""
-        if not (names := self.encoder.names):
-            return False
-        keys = {str(key): key for key in x}
-        cells = [x[keys[name]] if name in keys else None for name in names]
-        known = sum(map(keys.__contains__, names))
-        if known < len(x) and not ignoring_others:
-            return False
-        if known == len(names):
-            self._select = _selector([keys[name] for name in names])
-        for column, _ in self._levels:
-            level = cells[column]
-            if isinstance(level, str):
-                cells[column] = self.encoder.place(column, level)
-            elif level is not None and not (isinstance(level, float) and math.isnan(level)):
-                return False
-        return self._read_numbers([math.nan if cell is None else cell for cell in cells])
-
-    def _read_numbers(self, cells: Sequence) -> bool:
-        try:
-            sum(cells, 0.0)  # which fails on NumPy's times, where packing would take their ticks
-            self._pack(self._memory, 0, *cells)
-        except _UNREADABLE:
-            return False
-        return True
+        if not isinstance(x, dict):
+            return 0 if self._read_array(x) else None
+        self._event = x = dict(x)  # a subclass may keep its items elsewhere
+        for column, places in self._levels.items() if self.encoder.hashed else ():
+            level = x.get(self._keys[column])
+            if isinstance(level, str) and level not in places:
+                if len(places) > _MOST_HASHED_LEVELS:
+                    places.clear()
+                places[str(level)] = self.encoder.place(column, level)
+        return id(x)
 
     def _read_array(self, x: object) -> bool:
-        if type(x) in (sparse.csr_array, sparse.csr_matrix):
-            return self._read_sparse(x)
-        if self._levels or self._width > len(self._values):
+        """Code a list or a dense or sparse array of numbers, and say whether that could be done."""
+        values = self.cells.values
+        if isinstance(x, list | tuple) and all(type(cell) in _NUMBER_TYPES for cell in x):
+            x = np.array(x)
+        elif type(x) is not np.ndarray:
+            return type(x) in (sparse.csr_array, sparse.csr_matrix) and self._read_sparse(x)
+        if x.shape != (self._width,) or x.dtype.kind not in "fiub":
             return False
-        if type(x) is np.ndarray and x.shape == (self._width,) and x.dtype.kind in "fiub":
-            self._values[: self._width] = x
-        elif not (isinstance(x, list | tuple) and self._read_numbers(x)):
+        if self._levels or self._width > len(values):
             return False
-        if self._is_compressed:
+        if self.encoder.takes_sparse_rows:
+            values[: self._width], self.cells.starts[1] = x, self._width
             self.cells.columns[: self._width] = np.arange(self._width)
-            self.cells.starts[1] = self._width
+            return True
+        values[:] = x
         # An array cannot have missing cells, though the model's frames may have had.
-        return not (len(self.encoder.missing.columns) and np.isnan(self._values).any())
+        return not (len(self.encoder.missing.columns) and np.isnan(values).any())
 
     def _read_sparse(self, x: sparse.csr_array) -> bool:
         is_row = x.shape in ((1, self._width), (self._width,)) and x.dtype.kind in "fiub"
         if self.encoder.names or not (is_row and x.has_canonical_format):
             return False
-        if not self._is_compressed:
+        if not self.encoder.takes_sparse_rows:
             return self._read_array(x.toarray().ravel())
-        length = x.indptr[1]
-        if length > len(self._values):
+        cells, length = self.cells, int(x.indptr[1])
+        if length > len(cells.values):
             return False
-        self._values[:length], self.cells.columns[:length] = x.data[:length], x.indices[:length]
-        self.cells.starts[1] = length
+        cells.values[:length], cells.columns[:length] = x.data[:length], x.indices[:length]
+        cells.starts[1] = length
         return True
 
 
-def _selector(keys: Sequence[Hashable]) -> Callable[[dict], Sequence] | None:
-    """What takes the values of these keys from a dict, as a tuple."""
-    if len(keys) == 1:
-        return lambda x: (x[keys[0]],)
-    return itemgetter(*keys) if keys else None
+def _addresses(things: Iterable[object]) -> Indices:
+    return np.array(list(map(id, things)), np.int64)
+
+
+def _keys(encoder: Encoder) -> tuple[str | int, ...]:
+    """The key of each column in a dict. Those of a dense model of arrays are their numbers."""
+    if encoder.names is None and not encoder.is_compact:
+        return tuple(range(encoder.width))
+    return encoder.names or ()

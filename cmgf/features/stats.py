@@ -23,10 +23,10 @@ class ColumnStats:
     high: Vector
 
     @classmethod
-    def empty(cls, columns: int) -> Self:
-        """The statistics of no rows."""
+    def empty(cls, columns: int, is_graded: bool = False) -> Self:
+        """The statistics of no rows. Columns that start as graded keep none of their values."""
         zeros, unknown = np.zeros(columns), np.full(columns, np.nan)
-        return cls(zeros, zeros, zeros, np.zeros(columns, bool), unknown, unknown)
+        return cls(zeros, zeros, zeros, np.full(columns, is_graded), unknown, unknown)
 
     @property
     def variance(self) -> Vector:
@@ -78,9 +78,9 @@ class ColumnStats:
 
     def _values(self, is_graded: Flags, values: Matrix) -> tuple[Flags, Vector, Vector]:
         """`is_graded`, `low` and `high` after more values."""
+        if self.is_graded.all():
+            return self.is_graded, self.low, self.high
         low, high = np.full((2, len(is_graded)), np.nan)
-        if is_graded.all():
-            return is_graded, low, high
         few, is_graded = ~is_graded, is_graded.copy()
         seen = np.vstack([self.low[few], self.high[few], values[:, few]])
         least, most = np.fmin.reduce(seen), np.fmax.reduce(seen)
@@ -97,7 +97,7 @@ class Order:
     order add up to twice the squared deviations from the mean.
     """
 
-    stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1))
+    stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1, is_graded=True))
     squared_steps: float = 0.0
     last: float | None = None
 

@@ -83,14 +83,14 @@ def workspace(dimensions: Dimensions) -> Workspace:
     weights, small = blocks * size, rank + blocks
     lines = (members, rows * blocks, weights)
     return Workspace(
+        blocks=blocks,
+        members=members,
         status=np.zeros(1, np.int64),
-        lengths=np.zeros(2, np.int64),
+        length=np.zeros(1, np.int64),
         places=np.empty(entries, np.int64),
-        values=np.empty(entries),
+        inputs=np.empty(entries),
         sources=np.empty(entries, np.int64),
         magnitudes=np.empty(entries),
-        input_places=np.empty(entries, np.int64),
-        inputs=np.empty(entries),
         design=np.empty((rows, size)),
         unseen=np.empty(rows),
         ages=np.empty(rows),

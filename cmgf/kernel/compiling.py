@@ -29,7 +29,8 @@ class Loop(NamedTuple):
     code: object  # which owns the memory at that address
 
 
-_loops: dict[str, Future[Loop]] = {}
+_loops: dict[str, Loop] = {}
+_building: dict[str, Future[Loop]] = {}
 
 
 def loop(name: str) -> Loop:
@@ -38,12 +39,14 @@ def loop(name: str) -> Loop:
     It is built on a thread of its own. Ctrl-C reaches only the main thread, so it cannot leave
     Numba half imported or LLVM half way through, and the next call finds the work done.
     """
-    future = _loops.get(name)
-    if future is None or (future.done() and future.exception()):
-        future = Future()
-        threading.Thread(target=_build, args=(name, future), name="cmgf compiler").start()
-        _loops[name] = future
-    return future.result()
+    if name not in _loops:
+        future = _building.get(name)
+        if future is None or (future.done() and future.exception()):
+            future = Future()
+            threading.Thread(target=_build, args=(name, future), name="cmgf compiler").start()
+            _building[name] = future
+        _loops[name] = future.result()
+    return _loops[name]
 
 
 def _build(name: str, future: Future[Loop]) -> None:

@@ -13,7 +13,7 @@ _CANCELLATION_LIMIT = cancellation_limit(float)
 def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mode: int) -> int:
     """Encode a block of rows from `start`, and multiply them in. Returns how many they are."""
     count = dense.encode_block(model, cells, work, start, stop - start, mode)
-    for m in range(len(model.rates) if count else 0):
+    for m in range(work.members if count else 0):
         dense.design_times(work.cross[m], work.design, count, model.beliefs.matrices[m])
     return count
 
@@ -21,12 +21,12 @@ def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mo
 @inlined
 def project(model: Model, records: Records, work: Workspace, t: int, row: int, mode: int) -> bool:
     """Record the predictors of row t, which is the `row`th of its block."""
-    x, blocks = work.design[row], work.slopes.shape[1]
+    x, blocks = work.design[row], work.blocks
     earlier = row * blocks if mode & ABSORB else 0
     age = work.ages[row] = records.gaps[t] + (work.ages[row - 1] if earlier else 0.0)
     if len(model.drift):
         dense.times_drift(work.drifted, x, model.drift)
-    for m in range(len(model.rates)):
+    for m in range(work.members):
         for c in range(blocks):
             cross, first = work.cross[m, row * blocks + c], c * len(x)
             for line in range(earlier):
@@ -47,8 +47,8 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
 @inlined
 def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int) -> bool:
     """Whether every covariance would keep half its digits; see `refimpl.beliefs.absorb`."""
-    x, blocks, is_precise = work.design[row], work.slopes.shape[1], True
-    for m in range(len(model.rates)):
+    x, blocks, is_precise = work.design[row], work.blocks, True
+    for m in range(work.members):
         terms = strength = variance = 0.0
         for c in range(blocks):
             for place in range(len(x)):
@@ -64,16 +64,16 @@ def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int
 @inlined
 def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
     """Move member m's mean by row t, and note what the row takes off its covariance."""
-    dense.move_mean(model, work, row * work.slopes.shape[1], m)
+    dense.move_mean(model, work, row * work.blocks, m)
 
 
 @inlined
 def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
     """Bring the covariances up to date with the first `count` rows of the block."""
     size = model.encoding.size
-    for m in range(len(model.rates)):
+    for m in range(work.members):
         matrix, drift = model.beliefs.matrices[m], model.drift
-        dense.subtract_product(matrix, work.left[m], work.left[m], count * work.slopes.shape[1])
+        dense.subtract_product(matrix, work.left[m], work.left[m], count * work.blocks)
         variance = work.ages[count - 1] * model.rates[m]
         for i in range(len(matrix) if len(drift) else 0):
             if len(drift) == 1:

@@ -56,7 +56,7 @@ def times_drift(product: Vector, x: Vector, drift: Matrix) -> float:
 @inlined
 def move_mean(model: Model, work: Workspace, first: int, m: int) -> None:
     """Update member m's mean by the row whose lines start at `first`, and write those of `left`."""
-    for c in range(work.slopes.shape[1]):
+    for c in range(work.blocks):
         add_scaled(model.beliefs.means[m], work.slopes[ALPHA, c], work.cross[m, first + c])
     combine(work.left[m], work.gains[GAIN], work.cross[m], first)
 

@@ -4,19 +4,13 @@ from cmgf.kernel.encoding import REFUSED, count_entries, encode_sparse
 from cmgf.kernel.gains import ALPHA, GAIN
 from cmgf.kernel.layout import FIRST_MEAN, WATCH, Cells, Model, Records, Workspace
 from cmgf.kernel.linalg import clear
-from cmgf.kernel.native import inlined, prefetch
-
-_ROWS_AHEAD = 2
+from cmgf.kernel.native import inlined
 
 
 @inlined
 def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mode: int) -> int:
     """Encode the row at `start`. Returns 1, or 0 if it is refused."""
-    table, ahead = model.beliefs.table, start + _ROWS_AHEAD
-    if len(cells.starts) and ahead < stop:
-        # A million weights outgrow the cache, and waiting for each in turn is most of the cost.
-        for cell in range(cells.starts[ahead], cells.starts[ahead + 1]):
-            prefetch(table, model.encoding.has_intercept + cells.columns[cell])
+    table = model.beliefs.table
     unseen = encode_sparse(model.encoding, table, cells, work, start, mode & WATCH)
     work.unseen[0] = unseen
     return 0 if unseen == REFUSED else 1
@@ -25,14 +19,14 @@ def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mo
 @inlined
 def project(model: Model, records: Records, work: Workspace, t: int, row: int, mode: int) -> bool:
     """Record the predictors of row t."""
-    table, blocks = model.beliefs.table, work.slopes.shape[1]
-    for m in range(len(model.rates)):
+    table, blocks = model.beliefs.table, work.blocks
+    for m in range(work.members):
         drifted = model.beliefs.drifted[m] + records.gaps[t] * model.rates[m]
         for c in range(blocks):
             at = FIRST_MEAN + 2 * (m * blocks + c)
             mean, variance = 0.0, work.unseen[0] * (model.unseen_variances[m] + drifted)
-            for entry in range(work.lengths[1]):
-                place, x = work.input_places[entry], work.inputs[entry]
+            for entry in range(work.length[0]):
+                place, x = work.places[entry], work.inputs[entry]
                 mean += x * table[place, at]
                 variance += x * x * abs(table[place, at + 1] + drifted)
             clear(records.variances[t, m, c])
@@ -50,7 +44,7 @@ def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int
 @inlined
 def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
     """Update the mean and the variance of each of member m's weights that row t touches."""
-    table, blocks = model.beliefs.table, work.slopes.shape[1]
+    table, blocks = model.beliefs.table, work.blocks
     model.beliefs.drifted[m] += records.gaps[t] * model.rates[m]
     drifted = model.beliefs.drifted[m]
     for c in range(blocks):
@@ -58,8 +52,8 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
         alpha, beta = work.slopes[ALPHA, c], 0.0
         for other in range(blocks):
             beta += work.gains[GAIN, other, c] ** 2
-        for entry in range(work.lengths[1]):
-            place = work.input_places[entry]
+        for entry in range(work.length[0]):
+            place = work.places[entry]
             variance = abs(table[place, at + 1] + drifted)
             cross = work.inputs[entry] * variance
             table[place, at] += alpha * cross

@@ -14,10 +14,11 @@ from cmgf.kernel.layout import (
     Workspace,
 )
 from cmgf.kernel.linalg import clear
-from cmgf.kernel.native import inlined, jitable, tail
+from cmgf.kernel.native import inlined, jitable, prefetch, tail
 from cmgf.limits import MAX_MAGNITUDE
 
 REFUSED = -3
+_CELLS_AHEAD = 64
 _SETTLED = 16  # the non-zeros after which a magnitude is frozen, so that its weight can converge
 
 
@@ -84,48 +85,64 @@ def design_rows(encoding: Encoding, cells: Cells, design: Design) -> int:
 def encode_sparse(
     encoding: Encoding, table: Matrix, cells: Cells, work: Workspace, t: int, watching: int
 ) -> int:
-    """List row t's non-zero entries and its inputs. The result is that of `encode_dense`.
+    """List row t's non-zero inputs in the workspace. The result is that of `encode_dense`."""
+    first, length = _span(cells, t)
+    count, unseen = len(encoding.centred), 0
+    if count + length >= len(work.places):
+        return REFUSED
+    for index in range(count):
+        work.places[index], work.magnitudes[index] = encoding.centred[index], 0.0
+        work.inputs[index] = _standardised(encoding, index, 0.0)
+    if encoding.has_intercept:
+        count = _list_input(encoding, table, work, count, 0, 1.0, UNSEEN)
+    values, columns = tail(cells.values, first), tail(cells.columns, first)
+    for cell in range(length):
+        if cell + _CELLS_AHEAD < len(columns):
+            # A million weights outgrow the cache, and waiting for each would be most of the cost.
+            prefetch(table, encoding.has_intercept + columns[cell + _CELLS_AHEAD])
+        column = columns[cell] if len(cells.starts) else cell
+        if not 0 <= column < cells.width:
+            return REFUSED
+        place, value = _entry(encoding, column, values[cell])
+        if place >= 0 and value:
+            # An indicator's cell is not its value, and has to stay as it is.
+            source = first + cell if value == values[cell] else UNSEEN
+            count = _list_input(encoding, table, work, count, place, value, source)
+        elif place == REFUSED or (place < 0 and watching):
+            return REFUSED
+        elif value:
+            unseen += 1
+    work.length[0] = count
+    return unseen
+
+
+@inlined
+def _list_input(
+    encoding: Encoding,
+    table: Matrix,
+    work: Workspace,
+    count: int,
+    place: int,
+    value: float,
+    source: int,
+) -> int:
+    """Add an input to the `count` that are listed, and return how many there then are.
 
     A value counts toward its own magnitude, so a column's first values are never wild ones.
     """
-    first, length = _span(cells, t)
-    inputs = len(encoding.centred)
-    if inputs + length >= len(work.places):
-        return REFUSED
-    for index in range(inputs):
-        work.input_places[index] = encoding.centred[index]
-        work.inputs[index] = _standardised(encoding, index, 0.0)
-    entries = unseen = 0
-    for cell in range(-encoding.has_intercept, length):
-        place, value, source = 0, 1.0, UNSEEN
-        if cell >= 0:
-            column = cells.columns[first + cell] if len(cells.starts) else cell
-            if not 0 <= column < cells.width:
-                return REFUSED
-            place, value = _entry(encoding, column, cells.values[first + cell])
-            # An indicator's cell is not its value, and has to stay as it is.
-            source = first + cell if value == cells.values[first + cell] else UNSEEN
-        if place < 0:
-            if place == REFUSED or watching:
-                return REFUSED
-            unseen += value != 0
-        elif value:
-            magnitude, seen = table[place, MAGNITUDE], table[place, COUNT]
-            if seen < _SETTLED and magnitude != abs(value):
-                magnitude += (abs(value) - magnitude) / (seen + 1)
-            if encoding.divides:
-                value /= magnitude
-            work.places[entries], work.values[entries] = place, value
-            work.sources[entries], work.magnitudes[entries] = source, magnitude
-            entries += 1
-            index = _index_of(encoding, place)
-            if index == UNSEEN:
-                work.input_places[inputs], work.inputs[inputs] = place, value
-                inputs += 1
-            else:
-                work.inputs[index] = _standardised(encoding, index, value)
-    work.lengths[0], work.lengths[1] = entries, inputs
-    return unseen
+    magnitude, seen = table[place, MAGNITUDE], table[place, COUNT]
+    if seen < _SETTLED:
+        magnitude += (abs(value) - magnitude) / (seen + 1)
+    if encoding.divides:
+        value /= magnitude
+    index = _index_of(encoding, place) if len(encoding.centred) else UNSEEN
+    if index == UNSEEN:
+        index, count = count, count + 1
+    else:
+        value = _standardised(encoding, index, value)
+    work.places[index], work.inputs[index] = place, value
+    work.magnitudes[index], work.sources[index] = magnitude, source
+    return count
 
 
 @inlined
@@ -146,9 +163,10 @@ def _index_of(encoding: Encoding, place: int) -> int:
 @inlined
 def count_entries(encoding: Encoding, table: Matrix, cells: Cells, work: Workspace) -> None:
     """Let the row that `encode_sparse` last listed count toward its magnitudes."""
-    for entry in range(work.lengths[0] if encoding.counts else 0):
-        place, source = work.places[entry], work.sources[entry]
-        table[place, MAGNITUDE] = work.magnitudes[entry]
-        table[place, COUNT] += 1
-        if len(cells.scaled) and source != UNSEEN:
-            cells.scaled[source] = work.values[entry]
+    for index in range(work.length[0] if encoding.counts else 0):
+        place, magnitude = work.places[index], work.magnitudes[index]
+        if magnitude:
+            table[place, MAGNITUDE] = magnitude
+            table[place, COUNT] += 1
+            if len(cells.scaled) and encoding.divides and work.sources[index] != UNSEEN:
+                cells.scaled[work.sources[index]] /= magnitude

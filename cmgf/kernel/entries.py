@@ -66,8 +66,8 @@ ENTRIES = {
     "design": Entry(encoding.design_rows, (_ENCODING, _CELLS, _DESIGN)),
     "weigh_members": Entry(bank.weigh_members, (_MODEL, _RECORDS, _INT, _INT)),
     "joint_gains": Entry(gains.joint_gains, (_RECORDS, _WORKSPACE, _INT, _INT)),
-    "predict_event": Entry(events.predict_event, (_EVENTS, _CELLS, *[_FLOAT] * 3), _FLOAT),
-    "learn_event": Entry(events.learn_event, (_EVENTS, _CELLS, *[_FLOAT] * 6)),
+    "predict_event": Entry(events.predict_event, (_EVENTS, _INT, _INT, *[_FLOAT] * 3), _FLOAT),
+    "learn_event": Entry(events.learn_event, (_EVENTS, _INT, *[_FLOAT] * 6)),
     "match_weighted_Bernoulli": Entry(
         sites.scalar_matcher(families.BernoulliParameters, sites.by_weighted_label), _MATCH
     ),

@@ -1,14 +1,22 @@
-"""An event is a batch of one row. These put its options in place, and call the same loops."""
+"""An event is a batch of one row. These put its options in place, and call the same loops.
+
+`x` is the address of the event if that is a dict, and 0 if the reader's cells hold it already.
+"""
 
 import math
 
-from cmgf.kernel.layout import ABSORB, SCORE, WATCH, Cells, Events
+from cmgf.kernel.dicts import read_dict
+from cmgf.kernel.layout import ABSORB, SCORE, WATCH, Events
 from cmgf.kernel.native import call
 
 
-def predict_event(events: Events, cells: Cells, offset: float, trials: float, gap: float) -> float:
-    """E[y] for the one row in `cells`, or NaN if it is unusual. `events.foreseen` has the rest."""
-    records = events.foreseen
+def predict_event(
+    events: Events, x: int, ignoring_others: int, offset: float, trials: float, gap: float
+) -> float:
+    """E[y] for the event, or NaN if it is declined. `events.foreseen` has the rest."""
+    if x and not read_dict(events.reader, x, ignoring_others):
+        return math.nan
+    records, cells = events.foreseen, events.reader.cells
     records.offsets[0], records.trials[0], records.gaps[0] = offset, trials, gap
     if not call(events.filter_rows, events.model, cells, records, events.workspace, 0, 0, 1, WATCH):
         return math.nan
@@ -20,7 +28,7 @@ def predict_event(events: Events, cells: Cells, offset: float, trials: float, ga
 
 def learn_event(
     events: Events,
-    cells: Cells,
+    x: int,
     y: float,
     offset: float,
     weight: float,
@@ -28,8 +36,10 @@ def learn_event(
     gap: float,
     time: float,
 ) -> int:
-    """Learn the one row in `cells`. Returns the room that is left, or -1 if it was not learnt."""
-    kept, records, t = events.cells, events.records, events.count[0]
+    """Learn the event. Returns the room that is left, or -1 if it is declined."""
+    if x and not read_dict(events.reader, x, 0):
+        return -1
+    cells, kept, records, t = events.reader.cells, events.cells, events.records, events.count[0]
     is_compressed = len(cells.starts) > 0
     first = kept.starts[t] if is_compressed else t * cells.width
     length = cells.starts[1] if is_compressed else cells.width

@@ -39,7 +39,7 @@ class Cells(Struct):
     values: Vector
     columns: Indices
     starts: Indices
-    scaled: Vector  # unless empty, receives each absorbed number over its magnitude
+    scaled: Vector  # empty, or the values again, to be divided by their magnitudes when absorbed
 
 
 @dataclass(eq=False)
@@ -117,14 +117,14 @@ class Records(Struct):
 class Workspace(Struct):
     """Room for the loop's intermediate results. Nothing in it outlives a call."""
 
+    blocks: int
+    members: int
     status: Indices  # why the loop stopped
-    lengths: Indices  # of the row's entries, and of its inputs
-    places: Indices  # the row's entries
-    values: Vector
-    sources: Indices  # the cell that each came from, or UNSEEN for an indicator
-    magnitudes: Vector
-    input_places: Indices  # a compact belief's inputs: the entries, scaled and centred
+    length: Indices  # how many inputs are listed for a compact belief's row
+    places: Indices
     inputs: Vector
+    sources: Indices  # the cell that each came from, or UNSEEN for an indicator
+    magnitudes: Vector  # what each was divided by, or 0 for a centred column that the row lacks
     design: Matrix  # a dense belief's inputs for a block of rows
     unseen: Vector  # how many terms of each of those rows the model lacks
     ages: Vector  # the time from the start of the block to each row
@@ -141,12 +141,30 @@ class Workspace(Struct):
 
 
 @dataclass(eq=False)
+class Reader(Struct):
+    """How to read a dict into `cells`. Apart from the cursor, these are objects' addresses."""
+
+    cells: Cells  # of one row
+    keys: Indices  # by column
+    columns: int  # a dict of each key's column
+    levels: Indices  # by column, a dict of each level's place, or 0
+    key_types: Indices
+    text_types: Indices
+    number_types: Indices
+    float_type: int
+    int_type: int
+    none: int
+    cursor: Indices  # room for the position in the dict, a key, a cell and a flag of overflow
+
+
+@dataclass(eq=False)
 class Events(Struct):
     """All that one event needs. Those that were learnt wait here for the learner's bookkeeping."""
 
     filter_rows: int  # the addresses of compiled loops
     match_rows: int
     expect_rows: int
+    reader: Reader
     model: Model
     workspace: Workspace
     usual: float  # see `predictions.expect`

@@ -50,7 +50,7 @@ def filter_of(form: ModuleType) -> Callable[..., int]:
                 if match_rows and mode & (ABSORB | SCORE):
                     call(match_rows, records, row, row + 1)
                 total = 0.0
-                for m in range(len(model.rates) if mode & (ABSORB | SCORE) else 0):
+                for m in range(work.members if mode & (ABSORB | SCORE) else 0):
                     total += records.log_z[row, m] + records.shifts[row, m, 0]
                 if not math.isfinite(total):
                     status = BREAKDOWN
@@ -64,7 +64,7 @@ def filter_of(form: ModuleType) -> Callable[..., int]:
                     records.log_probabilities[row] = (
                         0.0 if mode & NO_DENSITY else records.log_z[row, 0]
                     )
-                for m in range(len(model.rates) if mode & ABSORB else 0):
+                for m in range(work.members if mode & ABSORB else 0):
                     if model.joint_gains:
                         call(model.joint_gains, records, work, row, m)
                     else:

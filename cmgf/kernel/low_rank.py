@@ -27,9 +27,9 @@ begin, can_absorb, finish = diagonal.begin, diagonal.can_absorb, diagonal.finish
 @inlined
 def project(model: Model, records: Records, work: Workspace, t: int, row: int, mode: int) -> bool:
     """Record the predictors of row t, with h = f (I + Z Z')^-1 and c = h Z for f = x D^(1/2)."""
-    size, blocks = model.encoding.size, work.slopes.shape[1]
+    size, blocks = model.encoding.size, work.blocks
     rank = work.grams.shape[1] - blocks
-    for m in range(len(model.rates)):
+    for m in range(work.members):
         matrix, scaled, cross = model.beliefs.matrices[m], work.whitened[m], work.cross[m]
         variances, factor, root = matrix[0], matrix[1 : 1 + rank], work.grams[1]
         inner, drift = work.right[0], records.gaps[t] * model.rates[m]
@@ -37,8 +37,8 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
         for c in range(blocks):
             clear(scaled[c])
             mean = 0.0
-            for entry in range(work.lengths[1]):
-                weight, x = c * size + work.input_places[entry], work.inputs[entry]
+            for entry in range(work.length[0]):
+                weight, x = c * size + work.places[entry], work.inputs[entry]
                 scaled[c, weight] += x * math.sqrt(variances[weight])
                 mean += x * model.beliefs.means[m, weight]
             records.means[t, m, c] = mean + records.offsets[t]
@@ -57,8 +57,8 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
             for weight in range(len(variances)):
                 cross[c, weight] *= math.sqrt(variances[weight])
             extra = work.unseen[0] * (model.unseen_variances[m] + model.beliefs.drifted[m] + drift)
-            for entry in range(work.lengths[1]):
-                cross[c, c * size + work.input_places[entry]] += drift * work.inputs[entry]
+            for entry in range(work.length[0]):
+                cross[c, c * size + work.places[entry]] += drift * work.inputs[entry]
                 extra += drift * work.inputs[entry] ** 2
             records.variances[t, m, c, c] += extra
     return True
@@ -76,7 +76,7 @@ def _inner_root(root: Matrix, rows: Matrix, gram: Matrix) -> None:
 @inlined
 def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
     """Give member m the row's directions, and move all but the strongest into its diagonal."""
-    size, blocks = model.encoding.size, work.slopes.shape[1]
+    size, blocks = model.encoding.size, work.blocks
     matrix, rotated, gram = model.beliefs.matrices[m], work.left[0], work.grams[0]
     variances, widened, rank = matrix[0], matrix[1:], len(gram) - blocks
     if records.gaps[t] * model.rates[m]:
@@ -85,8 +85,8 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
         add_scaled(model.beliefs.means[m], work.slopes[ALPHA, c], work.cross[m, c])
         clear(widened[rank + c])
         for other in range(blocks):
-            for entry in range(work.lengths[1]):
-                weight = other * size + work.input_places[entry]
+            for entry in range(work.length[0]):
+                weight = other * size + work.places[entry]
                 scaled = work.inputs[entry] * math.sqrt(variances[weight])
                 widened[rank + c, weight] += work.gains[STRENGTH, other, c] * scaled
     multiply(gram, 0.0, 1.0, widened, PLAIN, widened, TRANSPOSED)
@@ -104,7 +104,7 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
 
 @jitable
 def _drift(model: Model, work: Workspace, m: int, variance: float) -> None:
-    matrix, rank = model.beliefs.matrices[m], work.grams.shape[1] - work.slopes.shape[1]
+    matrix, rank = model.beliefs.matrices[m], work.grams.shape[1] - work.blocks
     variances, factor, weighted = matrix[0], matrix[1 : 1 + rank], work.left[0][:rank]
     for weight in range(len(variances)):
         variances[weight] += variance

@@ -233,3 +233,50 @@ def special(name: str) -> Callable[[float], float]:
         return types.float64(types.float64), generate
 
     return function
+
+
+def python_function(name: str, result: type) -> Callable[..., int]:
+    """A function of Python's C interface, whose arguments are addresses or arrays to write to."""
+    kind = {bool: types.int32, int: types.int64, float: types.float64}[result]
+
+    @intrinsic
+    def function(typing: Context, *arguments: types.Type) -> tuple:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+        ) -> ir.Value:
+            given = cgutils.unpack_tuple(builder, values[0])
+            pointers = [
+                builder.bitcast(context.make_array(each)(context, builder, value).data, _BYTES)
+                if isinstance(each, types.Array)
+                else builder.inttoptr(value, _BYTES)
+                for each, value in zip(arguments, given, strict=True)
+            ]
+            signature = ir.FunctionType(context.get_value_type(kind), [_BYTES] * len(pointers))
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, signature, name), pointers
+            )
+
+        return kind(types.StarArgTuple.from_types(arguments)), generate
+
+    return function
+
+
+def _object_word(offset: int, kind: types.Type) -> Callable[[int], int]:
+    @intrinsic
+    def read(typing: Context, thing: types.Integer) -> tuple:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+        ) -> ir.Value:
+            address = builder.add(values[0], _INT64(object.__basicsize__ + offset))
+            return builder.load(
+                builder.inttoptr(address, context.get_value_type(kind).as_pointer())
+            )
+
+        return kind(types.int64), generate
+
+    return read
+
+
+# Given an object's address: that of its type, which ends its header, and a float's value, which
+# follows the header.
+type_of, float_of = _object_word(-WORD, types.int64), _object_word(0, types.float64)

@@ -20,8 +20,8 @@ def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mo
     # A root has to be made triangular again after each row's drift.
     most = 1 if len(model.drift) and mode & ABSORB else stop - start
     count = dense.encode_block(model, cells, work, start, most, mode)
-    lines = count * work.slopes.shape[1]
-    for m in range(len(model.rates) if count else 0):
+    lines = count * work.blocks
+    for m in range(work.members if count else 0):
         root, whitened = model.beliefs.matrices[m], work.whitened[m]
         dense.design_times(whitened, work.design, count, root)
         if mode & ABSORB and lines > 1:
@@ -35,10 +35,10 @@ def begin(model: Model, cells: Cells, work: Workspace, start: int, stop: int, mo
 @inlined
 def project(model: Model, records: Records, work: Workspace, t: int, row: int, mode: int) -> bool:
     """Record the predictors of row t, the `row`th of its block. False if they lost precision."""
-    x, blocks, is_precise = work.design[row], work.slopes.shape[1], True
+    x, blocks, is_precise = work.design[row], work.blocks, True
     earlier = row * blocks if mode & ABSORB else 0
     drift = dense.times_drift(work.drifted, x, model.drift) if len(model.drift) else 0.0
-    for m in range(len(model.rates)):
+    for m in range(work.members):
         elapsed, variances = records.gaps[t] * model.rates[m], records.variances[t, m]
         for c in range(blocks):
             cross, whitened = work.cross[m, row * blocks + c], work.whitened[m, row * blocks + c]
@@ -68,7 +68,7 @@ def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int
 @inlined
 def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
     """Move member m's mean by row t, and note what the row takes off its root."""
-    first, elapsed = row * work.slopes.shape[1], records.gaps[t] * model.rates[m]
+    first, elapsed = row * work.blocks, records.gaps[t] * model.rates[m]
     dense.move_mean(model, work, first, m)
     if len(model.drift) and elapsed:
         _drift(model, work, m, math.sqrt(elapsed))
@@ -93,6 +93,6 @@ def _drift(model: Model, work: Workspace, m: int, sd: float) -> None:
 @inlined
 def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
     """Bring the roots up to date with the first `count` rows of the block."""
-    lines = count * work.slopes.shape[1]
-    for m in range(len(model.rates)):
+    lines = count * work.blocks
+    for m in range(work.members):
         dense.subtract_product(model.beliefs.matrices[m], work.left[m], work.right[m], lines)

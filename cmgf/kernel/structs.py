@@ -13,6 +13,9 @@ from typing import NamedTuple, get_args, get_type_hints
 import numpy as np
 
 WORD = 8  # bytes
+# NumPy's C interface puts the address of an array's data just after its header. Reading it there
+# takes a tenth of the time of `array.ctypes.data`.
+_DATA, _read_word = object.__basicsize__, ctypes.c_int64.from_address
 
 
 class Field(NamedTuple):
@@ -59,11 +62,11 @@ class Struct:
             if not axes:
                 words.append(value.address if isinstance(value, Struct) else value)
             elif value.dtype.type is kind and value.ndim == axes and value.flags.c_contiguous:
-                words += (value.ctypes.data, *value.shape)
+                words += (_read_word(id(value) + _DATA).value, *value.shape)
             else:
                 raise TypeError(f"{name} must be a C-ordered {np.dtype(kind)} array of {axes} axes")
-        self._block = ctypes.create_string_buffer(_packer(type(self)).pack(*words))
-        self.address = ctypes.addressof(self._block)
+        self._block = np.frombuffer(_packer(type(self)).pack(*words), np.int64)
+        self.address: int = _read_word(id(self._block) + _DATA).value
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy describes its own arrays, never the addresses of the original's."""

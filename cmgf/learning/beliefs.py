@@ -46,7 +46,10 @@ class Beliefs(ABC):
 
     @abstractmethod
     def restarted(self, means: Vector, variances: Vector) -> Self:
-        """With every member back at a prior of independent weights, given for one block."""
+        """With every member back at a prior of independent weights, given for one block.
+
+        For compact beliefs, the last of the means and of the variances is that of all later places.
+        """
 
     def copy(self) -> Self:
         """Beliefs that share no array with these."""
@@ -225,7 +228,11 @@ class DiagonalBeliefs(CompactBeliefs):
 
     def restarted(self, means: Vector, variances: Vector) -> Self:
         new = self.copy() if self.is_shared else self
-        new.means[:], new.stored_variances[:], new.drifted[:] = means, variances, 0
+        prior = np.tile(np.column_stack([means, variances]), len(self.drifted) * self.blocks)
+        # As complex numbers, a mean and its variance are written in one step.
+        pairs, prior = new.table.view(complex)[:, FIRST_MEAN // 2 :], prior.view(complex)
+        pairs[:], pairs[: len(prior)] = prior[-1], prior
+        new.drifted[:] = 0
         return new
 
     def copy(self) -> Self:
@@ -300,5 +307,6 @@ class LowRankBeliefs(CompactBeliefs):
 
     def restarted(self, means: Vector, variances: Vector) -> Self:
         shape = len(self.means), self.blocks, len(self.table)
-        means, variances = np.broadcast_to(means, shape), np.broadcast_to(variances, shape)
-        return self.of(self.table, means, variances, self.rank)
+        at = np.minimum(np.arange(len(self.table)), len(means) - 1)
+        priors = np.broadcast_to(means[at], shape), np.broadcast_to(variances[at], shape)
+        return self.of(self.table, *priors, self.rank)

@@ -28,7 +28,7 @@ from refimpl.model.rows import Rows
 DECLINED = -1
 _SCALARS = (int, float, str, np.generic)
 _REALS = (float, int, np.floating, np.integer, np.bool_)
-_MOST_WAITING, _WAITING_NUMBERS = 2048, 2**18
+_MOST_WAITING, _WAITING_NUMBERS = 8192, 2**19
 _LEAST_SPARSE_CAPACITY, _WAITING_SPARSE_ROWS = 256, 32
 
 
@@ -84,7 +84,7 @@ class Events:
         room: int,
         weighted: bool,
     ) -> None:
-        self.state, self.model, self.buffers = state, model, buffers
+        self.state, self.buffers = state, buffers
         rule = rule_for(state.family, weighted)
         if not (rule.match_address and state.count) or state.lacks_unit:
             room = 0
@@ -93,6 +93,7 @@ class Events:
             filter_rows=filter_loop(state).address,
             match_rows=rule.match_address,
             expect_rows=rule.expect_address,
+            reader=buffers.reader.struct,
             model=model,
             workspace=buffers.workspace(state, drift),
             usual=usual_predictor(state),
@@ -104,8 +105,9 @@ class Events:
             room=min(room, buffers.room),
         )
         self._predict, self._learn = loop("predict_event").run, loop("learn_event").run
-        self._address, self._cells = self._struct.address, buffers.reader.cells.address
-        self._read, self._trials = buffers.reader.read, state.response.default_size
+        self._address, self._trials = self._struct.address, state.response.default_size
+        self._plain_type, self._prepare = buffers.reader.plain_type, buffers.reader.prepare
+        self._ignores_others = int(state.encoder.names is not None)
         labels = state.response.labels
         self._code: Callable[..., float | None] = labels.codes.get if labels else _number
         self._has_mean = rule.expect_address > 0
@@ -127,42 +129,52 @@ class Events:
 
     def expected(self, x: object, given: RowOptions) -> float:
         """The first of E[y] for an event, or NaN if it is declined. `buffers.foreseen` has all."""
-        if not (self._has_mean and self._read(x, True)):
+        event = id(x) if type(x) is self._plain_type else self._prepare(x)
+        if event is None or not self._has_mean:
             return math.nan
-        if not (given or self._is_timed):
-            return self._predict(self._address, self._cells, 0.0, self._trials, self._gap)
-        if (found := self._options(given, learning=False)) is None:
-            return math.nan
-        options, gap, _ = found
-        return self._predict(self._address, self._cells, options.offset, options.trials, gap)
+        offset, trials, gap = 0.0, self._trials, self._gap
+        if given or self._is_timed:
+            if (found := self._options(given, learning=False)) is None:
+                return math.nan
+            (offset, _, trials), gap, _ = found
+        return self._predict(self._address, event, self._ignores_others, offset, trials, gap)
 
     def learn(self, x: object, label: object, given: RowOptions) -> int:
         """Learn an event. Returns how many more there is room for, or `DECLINED`."""
+        event = id(x) if type(x) is self._plain_type else self._prepare(x)
         y = self._code(label) if isinstance(label, _SCALARS) else None
-        if y is None or not self._read(x, False):
+        if event is None or y is None:
             return DECLINED
         if not (given or self._is_timed):
-            return self._learn(
-                self._address, self._cells, y, 0.0, 1.0, self._trials, self._gap, 0.0
-            )
+            return self._learn(self._address, event, y, 0.0, 1.0, self._trials, self._gap, 0.0)
         if (found := self._options(given, learning=True)) is None:
             return DECLINED
         options, gap, time = found
-        return self._learn(self._address, self._cells, y, *options, gap, time)
+        return self._learn(self._address, event, y, *options, gap, time)
 
-    def predictor(self, cells: layout.Cells) -> tuple[float, float] | None:
-        """The mean and variance of one coded row's predictor without drift, unless it is declined."""
-        if math.isnan(self._predict(self._address, cells.address, 0.0, self._trials, 0.0)):
+    def read(self, x: object) -> Vector | None:
+        """A copy of an event's coded cells, or None if it is declined. It can have no other keys."""
+        event = id(x) if type(x) is self._plain_type else self._prepare(x)
+        if event is None or math.isnan(
+            self._predict(self._address, event, 0, 0.0, self._trials, 0.0)
+        ):
+            return None
+        return self.buffers.reader.cells.values.copy()
+
+    def predictor(self, cells: Vector) -> tuple[float, float] | None:
+        """The mean and variance of the predictor of coded cells, without drift, unless declined."""
+        self.buffers.reader.cells.values[:] = cells
+        if math.isnan(self._predict(self._address, 0, 0, 0.0, self._trials, 0.0)):
             return None
         return self.buffers.foreseen.means.item(), self.buffers.foreseen.variances.item()
 
     def learn_coded(self, cells: Vector, label: object) -> int:
-        """`learn`, for one row of coded cells and a model without drift."""
+        """`learn`, for coded cells and a model without drift."""
         y = self._code(label) if isinstance(label, _SCALARS) else None
         if y is None:
             return DECLINED
         self.buffers.reader.cells.values[:] = cells
-        return self._learn(self._address, self._cells, y, 0.0, 1.0, self._trials, 0.0, 0.0)
+        return self._learn(self._address, 0, y, 0.0, 1.0, self._trials, 0.0, 0.0)
 
     def _options(
         self, given: RowOptions, learning: bool

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,6 +28,8 @@ from cmgf.learning.upkeep import Upkeep
 from cmgf.learning.warm_up import WARM_UP, DenseWarmUp
 from cmgf.responses.base import Response
 from refimpl.model.rows import Rows
+
+_WORTH_A_THREAD = 1024  # rows
 
 
 class Outcome(NamedTuple):
@@ -155,13 +158,10 @@ class Learner:
         self._has_weights = self._has_weights or has_weights(rows)
         expected = np.empty((len(rows) * predicting, state.response.blocks))
         outcome, done = Outcome(expected, np.empty(len(rows))), 0
-        with threads.suited(state.size):
+        with threads.suited(state.size), threads.Helper() as helper:
             for chunk in self._chunks(rows):
-                records, at = self._learn_chunk(chunk, predicting), slice(done, done + len(chunk))
-                outcome.log_probabilities[at] = records.log_probabilities
-                if predicting:
-                    outcome.expected[at] = records.expected
-                done += len(chunk)
+                at, done = slice(done, done + len(chunk)), done + len(chunk)
+                self._learn_chunk(chunk, Outcome(*(part[at] for part in outcome)), helper)
         return outcome
 
     def _chunks(self, rows: Rows) -> Iterator[Rows]:
@@ -169,48 +169,71 @@ class Learner:
         for part in [rows] if state.encoder.takes_sparse_rows else dense_parts(rows):
             yield from chunks(part, 2 * len(state.noises) * state.response.blocks**2)
 
-    def _learn_chunk(self, rows: Rows, predicting: bool) -> Records:
+    def _learn_chunk(self, rows: Rows, outcome: Outcome, helper: threads.Helper) -> None:
+        """Learn some rows, and fill in their `outcome`: E[y] too, if it has room for that."""
         state, upkeep = self.state, self.upkeep
         batch = Batch(state, rows, rescaling=state.encoder.is_compact and state.count < WARM_UP)
 
         def run(start: int, stop: int, mode: int) -> int:
             encoding = encoding_of(state, upkeep.limits(state))
-            end = batch.run(state, encoding, upkeep.drift(state), start, stop, mode)
-            if predicting and mode & SCORE:
-                batch.expect(state, start, end)
-            return end
+            return batch.run(state, encoding, upkeep.drift(state), start, stop, mode)
+
+        def report(start: int, stop: int) -> None:
+            outcome.log_probabilities[start:stop] = batch.records.log_probabilities[start:stop]
+            if len(outcome.expected):
+                batch.expect(state, start, stop)
+                outcome.expected[start:stop] = batch.records.expected[start:stop]
 
         start = 0
         while start < len(rows):
-            stop, scoring = min(start + upkeep.due(state) - state.count, len(rows)), SCORE
-            if state.lacks_unit:
+            room, lacks_unit = upkeep.due(state) - state.count, state.lacks_unit
+            stop, scoring = min(start + room, len(rows)), SCORE
+            if lacks_unit:
                 # With no unit for y there is no density, so the evidence is given these rows.
                 scoring |= NO_DENSITY
                 stop = min(stop, start + upkeep.rows_before_unit(state, rows.y[start:stop]))
             end = run(start, stop, ABSORB | WATCH | scoring)
-            if end == start:
+            helper.wait()
+            if end - start == len(rows) < room and len(rows) >= _WORTH_A_THREAD and not lacks_unit:
+                # Until upkeep is due, the filter reads nothing that the bookkeeping writes.
+                state.count += len(rows)
+                helper.start(
+                    partial(report, start, end), partial(self._keep, batch.learnt(start, end))
+                )
+                return
+            if end > start:
+                report(start, end)
+            else:
                 # The row is predicted as things stand, and learnt in the units that it reveals.
                 end = run(start, start + 1, scoring)
+                report(start, end)
                 upkeep.reveal(state, span(rows, start, end))
                 run(start, end, ABSORB)
             self._account(batch.learnt(start, end))
             start = end
-        return batch.records
 
     def _account(self, learnt: Learnt) -> None:
         """Do the bookkeeping for rows that the beliefs now hold, and any upkeep that is due."""
         state, upkeep = self.state, self.upkeep
         due, lacked_unit = upkeep.due(state), state.lacks_unit
-        state.log_evidence += float(learnt.records.log_probabilities[learnt.at].sum())
-        self.see(learnt.rows)
-        upkeep.keep(state, learnt)
+        state.count += len(learnt.rows)
+        self._keep(learnt)
         if state.count == due:
             upkeep.tune(state)
         if lacked_unit and not state.lacks_unit:
             upkeep.adopt_unit(state)
 
+    def _keep(self, learnt: Learnt) -> None:
+        self.state.log_evidence += float(learnt.records.log_probabilities[learnt.at].sum())
+        self._summarise(learnt.rows)
+        self.upkeep.keep(self.state, learnt)
+
     def see(self, rows: Rows) -> None:
-        """Add one or more rows to the count and to the running statistics."""
+        """Count one or more rows and add them to the running statistics, without learning them."""
+        self.state.count += len(rows)
+        self._summarise(rows)
+
+    def _summarise(self, rows: Rows) -> None:
         state, response = self.state, self.state.response
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         if len(state.stats.total):
@@ -219,7 +242,6 @@ class Learner:
             state.order = state.order.updated(rows.y)
         else:
             state.target = response.observed(state.target, rows.y, response.sizes(rows), weights)
-        state.count += len(rows)
 
     def predict(self, rows: Rows, expecting: bool) -> Iterator[Records]:
         """The kernel's records of validated rows, a chunk at a time. Nothing is changed.

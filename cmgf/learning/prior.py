@@ -138,30 +138,31 @@ def exchanged(
     residuals over the rows that are left once the weights are determined.
     """
     old_noise, base = noise, factor.base
+    gap = base.mean - prior.means(groups)
+    # Directions of u that move no weight, under a prior variance of 0, get a unit precision.
+    is_free = prior.of(groups) > 0
+    pinned = np.diag(~base.root[is_free].any(axis=0))
     for remaining in range(rounds, -1, -1):
-        power, (offset, root) = old_noise / noise, prior.whitened(groups, base)
-        root_u = inverse_root(power * factor.precision + root.T @ root + _pinned(root))
-        u = root_u @ (root_u.T @ (power * factor.shift - root.T @ offset))
+        power, inverse_sds = old_noise / noise, np.where(is_free, prior.of(groups), np.inf) ** -0.5
+        root = inverse_sds[:, None] * base.root
+        root_u = inverse_root(power * factor.precision + root.T @ root + pinned)
+        u = root_u @ (root_u.T @ (power * factor.shift - root.T @ (inverse_sds * gap)))
         # `Whitened(u, root_u).over(base)`, in half the time, since root_u is triangular.
-        product = blas.dtrmm(1.0, root_u, base.root.T, trans_a=True).T
-        belief = SquareRootGaussian(base.mean + base.root @ u, product)
+        move, product = base.root @ u, blas.dtrmm(1.0, root_u, base.root.T, trans_a=True).T
+        white_mean = inverse_sds * (gap + move)
         misfit = max(factor.misfit - (2 * factor.shift - factor.precision @ u) @ u, 0)
-        white = prior.whitened(groups, belief)
         if not remaining:
             break
-        determined = np.maximum(1 - np.vecdot(white.root, white.root), 0) * (prior.of(groups) > 0)
-        prior = prior.refitted(groups, white.mean, determined)
+        determined = np.maximum(1 - inverse_sds**2 * np.vecdot(product, product), 0) * is_free
+        prior = prior.refitted(groups, white_mean, determined)
         if spread is not None:
-            noise = _noise(
-                old_noise * misfit, max(spread.weight - determined.sum(), 0), spread.size
-            )
-    chi_square = power * misfit + white.mean @ white.mean
+            freedom = max(spread.weight - determined.sum(), 0)
+            noise = _noise(old_noise * misfit, freedom, spread.size)
+    belief, chi_square = (
+        SquareRootGaussian(base.mean + move, product),
+        power * misfit + white_mean @ white_mean,
+    )
     return Exchange(prior, noise, belief, Whitened(u, root_u), chi_square)
-
-
-def _pinned(root: Matrix) -> Matrix:
-    """Unit precision for the directions of u that move no weight, under a prior variance of 0."""
-    return np.diag(~root.any(axis=0))
 
 
 def _noise(residual_squares: float, freedom: float, size: float) -> float:

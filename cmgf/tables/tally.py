@@ -20,7 +20,7 @@ Cell = tuple[int, str]  # a row's number, and the text there
 class Numbers:
     """The finite numbers in a column: their statistics, their range, and how many are not zero."""
 
-    stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1))
+    stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1, is_graded=True))
     least: float = np.inf
     most: float = -np.inf
     nonzero: int = 0
