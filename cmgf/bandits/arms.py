@@ -106,10 +106,11 @@ class Arms:
         """An event's coded cells and `scores`, or None if it has to be `shown` as a table."""
         if not self.learners or self.options.drifts:
             return None
-        every = [learner.events or learner.open_events() for learner in self.learners]
-        if (cells := every[0].read(x)) is None:
+        first, *others = [learner.events or learner.open_events() for learner in self.learners]
+        if (read := first.read(x)) is None:
             return None
-        predictors = [events.predictor(cells) for events in every]
+        cells, predictor = read
+        predictors = [predictor, *[events.predictor(cells) for events in others]]
         if None in predictors:
             return None
         return cells, *self._fair(*np.array(predictors).T)

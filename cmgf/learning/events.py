@@ -28,7 +28,7 @@ from refimpl.model.rows import Rows
 DECLINED = -1
 _SCALARS = (int, float, str, np.generic)
 _REALS = (float, int, np.floating, np.integer, np.bool_)
-_MOST_WAITING, _WAITING_NUMBERS = 8192, 2**19
+_MOST_WAITING, _WAITING_NUMBERS = 4096, 2**18
 _LEAST_SPARSE_CAPACITY, _WAITING_SPARSE_ROWS = 256, 32
 
 
@@ -152,19 +152,19 @@ class Events:
         options, gap, time = found
         return self._learn(self._address, event, y, *options, gap, time)
 
-    def read(self, x: object) -> Vector | None:
-        """A copy of an event's coded cells, or None if it is declined. It can have no other keys."""
+    def read(self, x: object) -> tuple[Vector, tuple[float, float]] | None:
+        """A copy of an event's coded cells, and their `predictor`. It can have no other keys."""
         event = id(x) if type(x) is self._plain_type else self._prepare(x)
-        if event is None or math.isnan(
-            self._predict(self._address, event, 0, 0.0, self._trials, 0.0)
-        ):
-            return None
-        return self.buffers.reader.cells.values.copy()
+        predictor = None if event is None else self._predictor(event)
+        return predictor and (self.buffers.reader.cells.values.copy(), predictor)
 
     def predictor(self, cells: Vector) -> tuple[float, float] | None:
         """The mean and variance of the predictor of coded cells, without drift, unless declined."""
         self.buffers.reader.cells.values[:] = cells
-        if math.isnan(self._predict(self._address, 0, 0, 0.0, self._trials, 0.0)):
+        return self._predictor(0)
+
+    def _predictor(self, event: int) -> tuple[float, float] | None:
+        if math.isnan(self._predict(self._address, event, 0, 0.0, self._trials, 0.0)):
             return None
         return self.buffers.foreseen.means.item(), self.buffers.foreseen.variances.item()
 

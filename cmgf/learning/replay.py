@@ -26,7 +26,7 @@ from refimpl.model.rows import Rows, Site
 ROUNDS = 2  # of MacKay's step, at each tuning
 _TIGHTENING = 1e3
 _MANY_WEIGHTS = 256  # past this a tuning, at d^3, costs more than the rows between two of them
-_STALENESS = _QUIET = 0.15
+_STALENESS = 0.15
 _LEAST_SHORTENED_GAP, _LONG_STREAM = 64, 2**14
 
 
@@ -79,7 +79,6 @@ class Replay(Upkeep):
             self.memory = self.memory.offered(new, capacity) if self.memory else new.best(capacity)
 
     def tune(self, state: State) -> None:
-        variances = state.prior.variances
         if self.recent:
             state.noises = self.recent.tuned(state.response, state.noises, 1.0)
         scaling = state.scaling.following(state.stats, state.encoder.has_intercept)
@@ -87,11 +86,7 @@ class Replay(Upkeep):
             self._rescale(state, scaling)
         else:
             state.scaling = scaling
-        staleness = self._revise(state, self.memory) if self.memory else 0.0
-        if state.options.is_automatic:
-            self.schedule(state, staleness, abs(np.log(state.prior.variances / variances)).max())
-        else:
-            self.schedule(state, staleness)
+        self.schedule(state, self._revise(state, self.memory) if self.memory else 0.0)
 
     def _revise(self, state: State, memory: Memory) -> float:
         """Revise the remembered sites. Returns the most deviations by which that moved a weight."""
@@ -107,21 +102,16 @@ class Replay(Upkeep):
         self.memory = Memory.scored(memory.rows, sites, cavity_variances)
         return float(moves.max())
 
-    def schedule(self, state: State, staleness: float, retuning: float = 0.0) -> None:
-        """Set the next tuning, given how much the last one changed.
+    def schedule(self, state: State, staleness: float) -> None:
+        """Set the next tuning, given how many standard deviations the last revision was worth.
 
-        `staleness` is how many standard deviations its revision moved a weight, and `retuning` the
-        greatest change in the log of a prior variance. The gaps grow with the count, so the cost
-        per row tends to zero. They are up to twice the count while tunings change little, and are
-        shorter than usual while sites go stale quickly, as they do in a stream that is sorted.
+        The gaps grow with the count, so the cost per row tends to zero. They are shorter while
+        sites go stale quickly, as they do in a stream that is sorted.
         """
-        count, last_gap = state.count, state.count - self.tuned
-        quiet_gap = last_gap * _QUIET / max(staleness, retuning / 2, 1e-9)
-        longest = (
-            min(max(quiet_gap, count * (GROWTH - 1)), 2 * count) if count < _LONG_STREAM else count
-        )
-        allowed = last_gap * _STALENESS / max(staleness, 1e-9)
-        gap = min(longest, max(allowed, count / 10, _LEAST_SHORTENED_GAP))
+        count = state.count
+        usual = count * (GROWTH - 1 if count < _LONG_STREAM else 1)
+        allowed = (count - self.tuned) * _STALENESS / max(staleness, 1e-9)
+        gap = min(usual, max(allowed, count / 10, _LEAST_SHORTENED_GAP))
         if state.size > _MANY_WEIGHTS:
             # Only the weights that rows have moved count, not those of rows that are yet to come.
             has_moved = abs(state.dense.means[0]) > 1e-9 * np.sqrt(state.prior.of(state.groups()))
