@@ -17,7 +17,8 @@ class Lockable:
         return self
 
 
-Owner, Result = TypeVar("Owner", bound=Lockable), TypeVar("Result")
+Owner = TypeVar("Owner", bound=Lockable)
+Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
 
 

@@ -26,7 +26,7 @@ _BLANK = "no context"
 
 
 class Waiting(NamedTuple):
-    """A decision that awaits its reward: its arm's number, the time elapsed, and its coded cells."""
+    """A decision that awaits its reward: its arm's number, the time elapsed, and its cells."""
 
     arm: int
     moment: float

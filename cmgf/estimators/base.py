@@ -78,7 +78,7 @@ class OnlineEstimator(Fitted):
         sample_weight: object = None,
         **options: object,
     ) -> Self:
-        """Learn these rows in order. `classes` names all the labels, if this batch may lack some."""
+        """Learn these rows in order. `classes` names all the labels, if they may lack some."""
         given = options | {"sample_weight": sample_weight}
         self._learn(read_table(X), y, classes, given, predicting=False)
         return self

@@ -13,7 +13,6 @@ from cmgf.features.frames import Table, read_event
 from cmgf.learning.events import DECLINED, Events
 from cmgf.learning.intake import check_unchanged
 from cmgf.learning.options import Options
-from cmgf.locking import locked
 from refimpl import InputError
 
 
@@ -77,9 +76,9 @@ class EventEstimator(OnlineEstimator):
             cells = {name: cell for name, cell in cells.items() if str(name) in known}
         return read_event(cells, names)
 
-    @locked
     def set_params(self, **parameters: object) -> Self:
         """Set parameters, as in scikit-learn. Under new ones, only `fit` can go on learning."""
-        if self._learner and self._learner.events:
-            self._learner = self._learner.draft()
-        return super().set_params(**parameters)
+        with self._lock:
+            if self._learner and self._learner.events:
+                self._learner = self._learner.draft()
+            return super().set_params(**parameters)

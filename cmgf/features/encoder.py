@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -26,7 +26,7 @@ from cmgf.kernel.layout import UNSEEN
 from cmgf.limits import MAX_NAMED_LEVELS
 
 # Rows of coded cells, (rows, columns). A level is the place of its weight, and NaN is missing.
-Coded = Matrix | sparse.csr_array
+Coded: TypeAlias = Matrix | sparse.csr_array
 
 
 class NewWeights(NamedTuple):
@@ -219,7 +219,7 @@ class Encoder(Cached):
         if self.has_intercept:
             matrix[places, 0] = shifts
         if len(self.missing.columns):
-            # A missing cell's input stays at 0, so the weight for being missing takes the shift back.
+            # A missing cell's input stays at 0, so the weight for being missing undoes the shift.
             missing = self.layout.missing_places[self.numbers.columns]
             can_lack = missing != UNSEEN
             matrix[places[can_lack], missing[can_lack]] = -shifts[can_lack]

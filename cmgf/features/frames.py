@@ -61,7 +61,7 @@ def read_event(x: object, names: tuple[str, ...] | None) -> Table:
         return read_table(x.reshape(1, -1))
     if not hasattr(x, "items"):
         if np.ndim(x) != 1:  # type: ignore[arg-type]
-            raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")  # type: ignore[arg-type]
+            raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")  # type: ignore[call-overload]
         return read_table([x])
     given = dict.fromkeys(names or ()) | {str(name): cell for name, cell in x.items()}
     cells, levels = np.empty((1, len(given))), {}

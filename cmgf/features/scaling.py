@@ -52,7 +52,7 @@ class Scaling:
         return type(self)(*map(np.append, vars(self).values(), new))
 
     def started(self, numbers: Vector) -> Self:
-        """The scaling in which a column that first varies in this row has that step as its scale."""
+        """This scaling, but a column that first varies in this row has that step as its scale."""
         steps = np.fmax(abs(numbers - self.centre), 0)
         return replace(self, scale=np.where(self.scale > 0, self.scale, steps))
 

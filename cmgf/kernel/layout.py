@@ -167,7 +167,7 @@ class Events(Struct):
     reader: Reader
     model: Model
     workspace: Workspace
-    usual: float  # see `predictions.expect`
+    usual: float  # what a doubtful predictor is restrained toward, or NaN
     foreseen: Records  # of the one event that is being predicted
     cells: Cells  # of the events that were learnt
     records: Records

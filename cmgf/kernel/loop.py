@@ -35,9 +35,9 @@ def filter_of(form: ModuleType) -> Callable[..., int]:
     ) -> int:
         """Take the rows from `start` to `stop` through the beliefs, as `mode` says.
 
-        `match_rows` is the address of the family's loop
-        in `sites`, or 0 if the records hold the sites already. Returns the first row that was not
-        taken, of which nothing has been learnt; `work.status` then says why.
+        `match_rows` is the address of the family's loop in `sites`, or 0 if the records hold the
+        sites already. Returns the first row that was not taken, of which nothing has been learnt;
+        `work.status` then says why.
         """
         t = start
         while t < stop:

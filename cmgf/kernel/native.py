@@ -55,7 +55,7 @@ def keep_small(builder: ir.IRBuilder) -> None:
 class StructType(types.Type):
     """The address of a `Struct`, whose fields compiled code reads as attributes."""
 
-    def __init__(self, kind: type[Struct]) -> None:
+    def __init__(self, kind: type) -> None:
         self.kind = kind
         super().__init__(kind.__name__)
 

@@ -34,12 +34,7 @@ def scalar_expecter(
 ) -> Callable[..., int]:
     """The loop for a family with one predictor a row."""
 
-    def expect_scalars(
-        records: Records,
-        start: int,
-        stop: int,
-        usual: float,
-    ) -> int:
+    def expect_scalars(records: Records, start: int, stop: int, usual: float) -> int:
         """Fill in E[y] of rows from `start` to `stop`.
 
         Unless `usual` is NaN, a doubtful predictor is first `restrained` toward it.

@@ -88,9 +88,9 @@ class ReferenceRule(Rule):
         records.expected[at] = 0
         for m, shares in enumerate(records.shares[at].T):
             predictor = records.means[at, m, 0], records.variances[at, m, 0, 0]
-            predictor = np.vectorize(restrained, "dd")(usual + records.offsets[at], *predictor)
+            mean, variance = np.vectorize(restrained, "dd")(usual + records.offsets[at], *predictor)
             with np.errstate(over="ignore", invalid="ignore"):
-                means = Predictive(self._family, *predictor, self._trials(records, at)).mean()
+                means = Predictive(self._family, mean, variance, self._trials(records, at)).mean()
             records.expected[at, 0] += shares * np.where(shares > NEGLIGIBLE_SHARE, means, 0)
 
 

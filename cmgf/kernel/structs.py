@@ -55,9 +55,10 @@ class Struct:
     """
 
     def __post_init__(self) -> None:
+        layout: type = type(self)
         words: list[float] = []
         values = vars(self)
-        for name, (_, kind, axes) in fields_of(type(self)).items():
+        for name, (_, kind, axes) in fields_of(layout).items():
             value = values[name]
             if not axes:
                 words.append(value.address if isinstance(value, Struct) else value)
@@ -65,9 +66,10 @@ class Struct:
                 words += (_read_word(id(value) + _DATA).value, *value.shape)
             else:
                 raise TypeError(f"{name} must be a C-ordered {np.dtype(kind)} array of {axes} axes")
-        self._block = np.frombuffer(_packer(type(self)).pack(*words), np.int64)
+        self._block = np.frombuffer(_packer(layout).pack(*words), np.int64)
         self.address: int = _read_word(id(self._block) + _DATA).value
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy describes its own arrays, never the addresses of the original's."""
-        return type(self), tuple(getattr(self, name) for name in fields_of(type(self)))
+        layout: type = type(self)
+        return layout, tuple(getattr(self, name) for name in fields_of(layout))

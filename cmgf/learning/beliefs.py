@@ -5,6 +5,7 @@ A belief has `blocks` sets of weights, each with the encoder's places.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -53,8 +54,7 @@ class Beliefs(ABC):
 
     def copy(self) -> Self:
         """Beliefs that share no array with these."""
-        arrays = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return replace(self, **{name: each.copy() for name, each in arrays.items()})
+        return replace(self, **{name: copy(field) for name, field in vars(self).items()})
 
     def draft(self) -> Self:
         """Beliefs to change while these are kept. Call `protect` before they absorb any rows."""

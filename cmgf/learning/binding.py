@@ -102,7 +102,7 @@ def usual_predictor(state: State) -> float:
 
 
 def design_matrix(state: State, cells: Matrix, units: Scaling | None = None) -> Matrix:
-    """A dense model's inputs, (rows, places), for rows of coded cells: in its own `units` if None."""
+    """A dense model's inputs, (rows, places), for coded cells: in its own `units` if None."""
     design = layout.Design(np.empty((len(cells), state.encoder.size)))
     encoding, rows = encoding_of(state, units=units), cells_of(cells)
     if loop("design").run(encoding.address, rows.address, design.address) < len(cells):
@@ -169,18 +169,18 @@ class Batch:
         return start
 
     def _filter(
-        self, filter: Loop, model: Model, work: layout.Workspace, start: int, stop: int, mode: int
+        self, kernel: Loop, model: Model, work: layout.Workspace, start: int, stop: int, mode: int
     ) -> int:
         addresses = model.address, self.cells.address, self.records.address, work.address
         if not mode & (ABSORB | SCORE):
-            return filter.run(*addresses, 0, start, stop, mode)
+            return kernel.run(*addresses, 0, start, stop, mode)
         if match := self._rule.match_address:
-            return filter.run(*addresses, match, start, stop, mode)
+            return kernel.run(*addresses, match, start, stop, mode)
         for t in range(start, stop):  # the kernel projects and absorbs, and Python finds each site
-            if filter.run(*addresses, 0, t, t + 1, mode & WATCH) == t:
+            if kernel.run(*addresses, 0, t, t + 1, mode & WATCH) == t:
                 return t
             self._rule.match(self.records, t, t + 1)
-            if filter.run(*addresses, 0, t, t + 1, mode) == t:
+            if kernel.run(*addresses, 0, t, t + 1, mode) == t:
                 return t
         return stop
 

@@ -33,7 +33,7 @@ class Clock(NamedTuple):
             return type(self)(True), gaps
         numbers = checked_times(times, count)
         gaps = np.diff(numbers, prepend=numbers[0] if self.time is None else self.time)
-        rule = "time cannot go backwards, within a batch or from one to the next; sort the rows by time"
+        rule = "time cannot go backwards, within a batch or between two; sort the rows by time"
         Inspector().require(gaps >= 0, Status.BAD_ROW_OPTIONS, "times", numbers, rule)
         return type(self)(True, float(numbers[-1])), gaps
 

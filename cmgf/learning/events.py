@@ -33,7 +33,7 @@ _LEAST_SPARSE_CAPACITY, _WAITING_SPARSE_ROWS = 256, 32
 
 
 def _number(y: object) -> float | None:
-    return float(y) if isinstance(y, _REALS) and abs(y) <= MAX_MAGNITUDE else None
+    return float(y) if isinstance(y, _REALS) and abs(y) <= MAX_MAGNITUDE else None  # type: ignore[operator]
 
 
 class EventBuffers:

@@ -96,7 +96,7 @@ class Factor(NamedTuple):
         u = np.linalg.solve(old.root, new.mean - old.mean)
         root = np.linalg.solve(old.root, new.root)
         shift = self.shift - self.precision @ u
-        misfit = self.misfit - (self.shift + shift) @ u
+        misfit = self.misfit - float((self.shift + shift) @ u)
         return type(self)(base, root.T @ self.precision @ root, root.T @ shift, misfit)
 
     def cleaned(self) -> Self:

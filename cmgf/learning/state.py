@@ -31,7 +31,7 @@ class State:
     beliefs: Beliefs
     noises: Vector
     scores: Vector
-    # For a dense belief, of every numeric column. A compact one scales only the few that it centres.
+    # For a dense belief, of every numeric column. A compact one scales only those it centres.
     stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(0))
     scaling: Scaling = field(default_factory=lambda: Scaling.identity(NO_INDICES))
     target: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1))

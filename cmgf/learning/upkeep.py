@@ -62,7 +62,7 @@ class Upkeep(ABC):
         return first_true(y != state.prior.level) if state.count else 0
 
     def reveal(self, state: State, row: Rows) -> None:
-        """Adopt the units that one row shows, before it is learnt. Nothing so far depends on them."""
+        """Adopt the units that one row shows, before it is learnt. Nothing yet depends on them."""
         state.scaling = state.scaling.started(state.encoder.number_cells(row.inputs)[0])
         if not state.lacks_unit:
             return

@@ -69,7 +69,9 @@ def event_options(response: Response, given: RowOptions) -> EventOptions | None:
             continue
         if name not in ("sample_weight", response.size_option):
             return None
-        if not isinstance(value, int | float | np.integer) or not abs(value) <= MAX_MAGNITUDE:
+        if not isinstance(value, int | float | np.integer):
+            return None
+        if not -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
             return None
         if not RULES[name].holds(value):
             return None

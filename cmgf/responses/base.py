@@ -32,7 +32,7 @@ class Response(ABC):
     default_size = 1.0
     # The estimator's attribute for a noise that is learnt.
     noise_name: ClassVar[str | None] = None
-    # Whether y is Normal with such a noise. Its sites are then exact, and it gives the prior a unit.
+    # Whether y is Normal with such a noise. Its sites are then exact, and it scales the prior.
     is_gaussian: ClassVar[bool] = False
     has_log_link: ClassVar[bool] = False
     # Where the automatic prior's variances start, for each of the groups in `features.terms`.

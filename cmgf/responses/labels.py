@@ -58,7 +58,7 @@ class Labels(Cached):
             )
         if len({isinstance(label, str) for label in labels}) > 1:
             raise InputError(f"the labels mix text and numbers: {labels[:10]}")
-        return cls(tuple(sorted(labels)), declared)
+        return cls(tuple(sorted(labels)), declared)  # type: ignore[type-var]
 
     @classmethod
     def coding(
@@ -77,9 +77,10 @@ class Labels(Cached):
             raise InputError(f"classes is {stated.known}, but the model has {labels.known}")
         for code, label in enumerate(found):
             if label not in labels.codes:
+                known = list(cls.of(labels.known, False).known)
                 raise InputError(
                     f"y (row {np.argmax(index == code)}) is {label!r}, which is not among the "
-                    f"classes {sorted(labels.known)}; name them all in classes= on the first call"
+                    f"classes {known}; name them all in classes= on the first call"
                 )
         return labels, np.array([labels.codes[label] for label in found], float)[index]
 
@@ -93,10 +94,12 @@ class Labels(Cached):
         if len(self.known) != 1:
             return self.known or (0, 1)
         label = self.known[0]
-        return label, type(label)(_PARTNERS[label]) if label in _PARTNERS else None
+        kind: type = type(label)
+        return label, kind(_PARTNERS[label]) if label in _PARTNERS else None
 
     @cached_property
     def order(self) -> list[int]:
         """The codes, in the sorted order of their labels."""
-        codes = range(len(self.padded))
-        return list(codes) if None in self.padded else sorted(codes, key=self.padded.__getitem__)
+        if None in self.padded:
+            return [0, 1]
+        return [self.padded.index(label) for label in self.of(self.padded, False).known]

@@ -55,11 +55,11 @@ def restored(document: Document, state: State) -> Upkeep:
         memory = None if memory is None else _memory(memory, state)
         return Replay(tuned, recent, due, memory, float(document["chi_square"]))
     history = None if document["history"] is None else _rows(document["history"], state)
-    timing = [float(document[key]) for key in ("elapsed", "pace", "spread")]
+    timing = float(document["elapsed"]), float(document["pace"]), float(document["spread"])
     if state.encoder.is_compact:
         return CompactWarmUp(tuned, recent, history, *timing)
     first_rows = floats(document["first_rows"], state.encoder.size)
-    return DenseWarmUp(tuned, recent, history, *timing, first_rows)  # type: ignore[call-arg]
+    return DenseWarmUp(tuned, recent, history, *timing, first_rows)
 
 
 def _described_rows(rows: Rows) -> Document:

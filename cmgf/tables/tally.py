@@ -33,7 +33,7 @@ class Numbers:
         with np.errstate(over="ignore", invalid="ignore"):
             stats = self.stats.updated(values[:, None])
         whole = bool((values == np.round(values)).all())
-        return self._with(stats, values.min(), values.max(), np.count_nonzero(values), whole)
+        return self._with(stats, values.min(), values.max(), int(np.count_nonzero(values)), whole)
 
     def merged(self, other: Self) -> Self:
         with np.errstate(over="ignore", invalid="ignore"):

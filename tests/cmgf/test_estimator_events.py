@@ -1,5 +1,9 @@
 """Single events of every kind give what a batch gives, and the usual ones skip the batch's path."""
 
+from collections import OrderedDict
+from decimal import Decimal
+from types import MappingProxyType
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +13,7 @@ from cmgf import OnlineClassifier, OnlineRegressor
 from cmgf.estimators.base import OnlineEstimator
 from cmgf.features import encoder
 from refimpl import InputError
-from tests.cmgf.simulated import base
+from tests.cmgf.simulated import assert_same_posterior, base
 
 ROWS = 420
 
@@ -106,3 +110,34 @@ def test_a_bad_event_is_named_and_changes_nothing(change, cause, covariance):
     twin.learn_one(**good)
     np.testing.assert_array_equal(model.coef_, twin.coef_)
     assert model.n_rows_ == 41
+
+
+class Text(str): ...
+
+
+@pytest.mark.parametrize("covariance", ["dense", "diagonal"])
+@pytest.mark.parametrize(
+    ("event", "plain"),
+    [
+        ({"a": 2**70}, {"a": 2.0**70}),
+        ({"a": -(2**62) - 1}, {"a": -(2.0**62)}),
+        ({"a": np.float32(0.5), "7": np.int32(-3)}, {"a": 0.5, "7": -3.0}),
+        ({"a": np.True_, "7": False}, {"a": 1.0, "7": 0.0}),
+        ({"a": np.uint8(3), "7": Decimal("0.25")}, {"a": 3.0, "7": 0.25}),
+        ({7: 1.5, "city": np.str_("x"), "a": 1}, {"a": 1.0, "7": 1.5, "city": "x"}),
+        ({Text("a"): 1.0, "city": Text("y")}, {"a": 1.0, "city": "y"}),
+        ({"a": pd.NA, "7": np.nan, "city": np.nan}, {"a": None}),
+        (OrderedDict(city="y", a=2.0), {"a": 2.0, "city": "y"}),
+        (MappingProxyType({"a": 2.0}), {"a": 2.0}),
+        ({"day": np.datetime64("2024-03-01")}, {"day": pd.Timestamp("2024-03-01")}),
+    ],
+)
+def test_any_spelling_of_an_event_is_learnt_as_its_plain_one(event, plain, covariance):
+    (X, y), days = base(40), pd.date_range("2024-01-01", periods=40)
+    frame = pd.DataFrame({"a": X[:, 0], "7": X[:, 1], "city": ["x", "y"] * 20, "day": days})
+    frame.iloc[5] = None
+    single, whole = (OnlineClassifier(covariance=covariance).partial_fit(frame, y) for _ in "ab")
+    row = pd.DataFrame([dict.fromkeys(frame) | plain])
+    assert single.predict_proba_one(event)[1] == pytest.approx(whole.predict_proba(row)[0, 1])
+    single.learn_one(event, 1)
+    assert_same_posterior(single, whole.partial_fit(row, [1]))

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import cmgf
+from cmgf.storage import archive
 from refimpl import InputError
 from tests.cmgf.simulated import assert_same_posterior, estimator, expected, messy
 
@@ -65,8 +66,8 @@ cmgf.load(sys.argv[1]).partial_fit(X, X.pop("y"), times=X.pop("t")).save(sys.arg
 def test_a_saved_model_holds_no_row_and_goes_on_learning(task, parameters, tmp_path):
     model, X, y = halfway(task, parameters)
     model.save(tmp_path / "model")
-    with zipfile.ZipFile(tmp_path / "model") as archive:
-        assert not [name for name in archive.namelist() if name.endswith(("/y", "/inputs"))]
+    with zipfile.ZipFile(tmp_path / "model") as parts:
+        assert not [name for name in parts.namelist() if name.endswith(("/y", "/cells"))]
     content = (tmp_path / "model").read_bytes()
     for value in [*X.income[:30], *X.age.dropna()[:20], *(y[:30] if task == "normal" else [])]:
         assert np.float64(value).tobytes() not in content
@@ -98,9 +99,11 @@ def test_files_of_earlier_releases_open(name):
     assert model.n_rows_ == before + 10 * len(X)
 
 
-def test_damage_is_reported_or_harmless(tmp_path):
-    whole, path = (FIXTURES / "v1-model.cmgf").read_bytes(), tmp_path / "model"
-    wanted = cmgf.load(FIXTURES / "v1-model.cmgf")
+@pytest.mark.parametrize("version", [1, 2])
+def test_damage_is_reported_or_harmless(version, tmp_path):
+    wanted, path = cmgf.load(FIXTURES / "v1-model.cmgf"), tmp_path / "model"
+    wanted.save(path)
+    whole = (path if version == 2 else FIXTURES / "v1-model.cmgf").read_bytes()
     for content in (b"", b"a,b\n1,2\n", whole[: len(whole) // 2], whole[:-1]):
         path.write_bytes(content)
         with pytest.raises(InputError, match="damaged"):
@@ -115,9 +118,33 @@ def test_damage_is_reported_or_harmless(tmp_path):
             assert_same_posterior(model, wanted, 0)
 
 
+@pytest.mark.parametrize("covariance", ["dense", "diagonal", 2])
+def test_no_array_of_the_wrong_size_reaches_the_kernel(covariance, tmp_path):
+    path = tmp_path / "model"
+    halfway("negative_binomial", {"covariance": covariance})[0].checkpoint(path)
+    with open(path, "rb") as file:
+        state = archive.read(file).state
+
+    def arrays(document):
+        for key, value in document.items():
+            if isinstance(value, dict):
+                yield from arrays(value)
+            elif isinstance(value, np.ndarray) and value.size:
+                yield document, key, value
+
+    found = list(arrays(state))
+    assert len(found) > 20
+    for document, key, array in found:
+        document[key] = array[:-1]
+        archive.write(path, "checkpoint", state, {})
+        with pytest.raises(InputError, match="damaged"):
+            cmgf.load(path)
+        document[key] = array
+
+
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    with zipfile.ZipFile(tmp_path / "model", "w") as archive:
-        archive.writestr("header.json", json.dumps({"format": "cmgf", "version": 99}))
+    with zipfile.ZipFile(tmp_path / "model", "w") as parts:
+        parts.writestr("header.json", json.dumps({"format": "cmgf", "version": 99}))
     with pytest.raises(InputError, match=r"version 99.*upgrade"):
         cmgf.load(tmp_path / "model")
 
