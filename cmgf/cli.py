@@ -47,12 +47,13 @@ def demo(
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Imports make many objects and no garbage, so looking for some only slows them."""
+    """Imports make many objects and no garbage, so the collector need never look at them."""
     gc.disable()
     try:
         yield
         import_module("cmgf.loading")
     finally:
+        gc.freeze()
         gc.enable()
 
 

@@ -124,9 +124,10 @@ def regret(players: list[str]) -> None:
 
 
 def speed(players: list[str]) -> None:
+    """The better of two passes, since the first has to load code."""
     print_header("decisions per second, each with its reward", *SETS)
     for player in players:
-        print_row(player, *(play(player, name, 0)[1] for name in SETS))
+        print_row(player, *(max(play(player, name, 0)[1] for _ in range(2)) for name in SETS))
 
 
 if __name__ == "__main__":

@@ -1,102 +1,118 @@
-"""The estimators' speed beside river, bayesianbandits and accel itself, in one run.
+"""The estimators' speed beside river's logistic regression, and the time that they take to start.
 
 pip install ".[bench]"
-python scripts/benchmark_estimators.py [stream] [events]
+python scripts/benchmark_estimators.py [rows] [start]
+
+Each side predicts a row and then learns it, on a new model. The two take turns, so that a busy
+machine slows both alike, and each figure is the best of its turns.
 """
 
+import os
+import subprocess
 import sys
+import tempfile
+import timeit
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from river.linear_model import LogisticRegression
+from river.preprocessing import StandardScaler
 from scipy.special import expit
-from timing import measure, print_header, print_row
+from timing import TIME_LIMIT, print_header, print_row
 
-import cmgf
+from cmgf import OnlineClassifier
 
-Job = tuple[Callable[[], Any], int]
-COLUMNS = 30
+WIDTHS, TURNS = (8, 30, 120), 7
+FIRST_CALL = """
+import time, numpy, cmgf
+X, y = numpy.random.default_rng(0).normal(size=(100, 8)), numpy.arange(100)
+model = cmgf.{model}
+start = time.perf_counter()
+{call}
+print(time.perf_counter() - start)
+"""
+FIRST_CALLS = {
+    "logistic": ("OnlineClassifier()", "model.predict_then_fit(X, y % 2)"),
+    "logistic events": ("OnlineClassifier()", "for x in X: model.learn_one(x, x[0] > 0)"),
+    "logistic, diagonal": (
+        "OnlineClassifier(covariance='diagonal')",
+        "model.predict_then_fit(X, y % 2)",
+    ),
+    "softmax": ("OnlineClassifier()", "model.predict_then_fit(X, y % 3)"),
+    "normal": ("OnlineRegressor()", "model.predict_then_fit(X, y)"),
+    "poisson": ("OnlineRegressor('poisson')", "model.predict_then_fit(X, y)"),
+}
 
 
-def data(rows: int) -> tuple[np.ndarray, np.ndarray]:
+class Job(NamedTuple):
+    call: Callable[[], object]
+    rows: int
+
+
+def data(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(0)
-    X = random.standard_normal((rows, COLUMNS))
-    return X, random.binomial(1, expit(X @ random.standard_normal(COLUMNS) / COLUMNS**0.5))
+    X = random.standard_normal((rows, columns))
+    return X, random.binomial(1, expit(X @ random.standard_normal(columns) / columns**0.5))
 
 
-def our_stream(rows: int) -> Job:
-    X, y = data(rows)
-    return lambda: cmgf.OnlineClassifier().predict_then_fit(X, y), rows
+def batch(rows: int, columns: int) -> Job:
+    X, y = data(rows, columns)
+    return Job(lambda: OnlineClassifier().predict_then_fit(X, y), rows)
 
 
-def accel_stream(rows: int, replay: int) -> Job:
-    """The same outputs, from columns that are standardised already and include the intercept."""
-    import accel
-    from refimpl import GLM, Bernoulli, Gaussian
-
-    X, y = data(rows)
-    inputs = np.column_stack([np.ones(rows), X])
-    model = GLM(Bernoulli(), Gaussian(np.zeros(COLUMNS + 1), 1.0))
-
-    def call() -> Any:
-        run = accel.conditional_moments_filter(
-            model, None, y, inputs, keep="predictions", replay=replay
-        )
-        return accel.Predictive(model.family, run.predictor_means, run.predictor_variances).mean()
-
-    return call, rows
-
-
-def events(library: str, form: str, rows: int) -> Job:
-    """Predict and then learn each row, on a new model."""
-    X, y = data(rows)
-    names = [f"x{j}" for j in range(COLUMNS)]
-    xs = [dict(zip(names, x, strict=True)) for x in X.tolist()] if form == "dict" else list(X)
+def events(new_model: Callable, rows: int, columns: int) -> Job:
+    X, y = data(rows, columns)
+    names = [f"x{j}" for j in range(columns)]
+    dicts, labels = [dict(zip(names, x, strict=True)) for x in X.tolist()], y.tolist()
 
     def one_by_one() -> None:
-        if library == "river":
-            from river.linear_model import LogisticRegression
-        model: Any = LogisticRegression() if library == "river" else cmgf.OnlineClassifier()
-        for x, label in zip(xs, y.tolist(), strict=True):
+        model = new_model()
+        for x, label in zip(dicts, labels, strict=True):
             model.predict_proba_one(x)
             model.learn_one(x, label)
 
-    def bandits() -> None:
-        from bayesianbandits import BayesianGLM
-
-        model = BayesianGLM(alpha=1.0, link="logit")
-        for t in range(rows):
-            model.predict(X[t : t + 1])
-            model.partial_fit(X[t : t + 1], y[t : t + 1])
-
-    return bandits if library == "bayesianbandits" else one_by_one, rows
+    return Job(one_by_one, rows)
 
 
-def stream() -> None:
-    """`predict_then_fit` on a million rows."""
-    print_header("1,000,000 x 30", "us/row", "first call s", "its time / cmgf's")
-    ours = measure(our_stream, 10**6)
-    for label, timing in [
-        ("`predict_then_fit`", ours),
-        ("accel, with replay", measure(accel_stream, 10**6, 2048)),
-        ("accel, without replay", measure(accel_stream, 10**6, 0)),
-        ("river, 20,000 rows", measure(events, "river", "dict", 20_000)),
-    ]:
-        print_row(label, timing.per_row, timing.first, timing.per_row / ours.per_row)
+def scaled_river() -> object:
+    return StandardScaler() | LogisticRegression()
 
 
-def single_events() -> None:
-    """The first events of a model bear most of the cost of tuning and replay."""
-    print_header("one event, d = 30", "us", "bayesianbandits / cmgf", "cmgf / river")
-    slow = measure(events, "bayesianbandits", "array", 2000).per_row
-    quick = measure(events, "river", "dict", 20_000).per_row
-    print_row("bayesianbandits", slow)
-    print_row("river's SGD", quick)
-    for form, rows in (("array", 2000), ("array", 50_000), ("dict", 50_000)):
-        ours = measure(events, "cmgf", form, rows).per_row
-        print_row(f"cmgf, {form}, first {rows:,} events", ours, slow / ours, ours / quick)
+def compare(label: str, *jobs: Job) -> None:
+    """Print the microseconds that a row takes cmgf and river, and their ratio."""
+    turns = [[timeit.timeit(job.call, number=1) / job.rows for job in jobs] for _ in range(TURNS)]
+    ours, theirs = 1e6 * np.min(turns, axis=0)
+    print_row(label, ours, theirs, theirs / ours)
+
+
+def rows() -> None:
+    """river's time for a row does not depend on how many it has learnt, so it gets fewer."""
+    print_header("case", "cmgf, us a row", "river, us a row", "river's time / cmgf's")
+    compare("1,000,000 x 30", batch(10**6, 30), events(LogisticRegression, 50_000, 30))
+    for width in WIDTHS:
+        peer = events(scaled_river, 5000, width)
+        compare(f"5,000 x {width}, river with its scaler", batch(5000, width), peer)
+    for count in (10_000, 100_000):
+        for width in WIDTHS:
+            ours = events(OnlineClassifier, count, width)
+            peer = events(LogisticRegression, 10_000, width)
+            compare(f"the first {count:,} dicts of {width}", ours, peer)
+
+
+def start() -> None:
+    """A first call on 100 rows, in a process with an empty cache and then in the next."""
+    print_header("first call", "compiling, s", "loading, s")
+    for label, (model, call) in FIRST_CALLS.items():
+        command = [sys.executable, "-c", FIRST_CALL.format(model=model, call=call)]
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            printed = [
+                subprocess.check_output(command, env=environment, timeout=TIME_LIMIT) for _ in "12"
+            ]
+        print_row(label, *map(float, printed))
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["stream", "events"]:
-        {"stream": stream, "events": single_events}[section]()
+    for section in sys.argv[1:] or ["rows", "start"]:
+        {"rows": rows, "start": start}[section]()

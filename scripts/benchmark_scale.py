@@ -1,13 +1,14 @@
 """Diagonal and low-rank beliefs beside Vowpal Wabbit and river.
 
 pip install ".[bench]"
-python scripts/benchmark_scale.py
+python scripts/benchmark_scale.py [a9a] [wide] [network]
 """
 
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from scipy import sparse
 from timing import TIME_LIMIT, measure, print_header, print_row
 
 import accel
+import cmgf
 from refimpl import (
     EKF,
     GLM,
@@ -75,7 +77,12 @@ def clicks(rows: int) -> tuple[np.ndarray, Any]:
     return random.logistic(size=rows) < inputs @ random.normal(0, 0.3, WIDTH), inputs
 
 
-def ours(rows: int) -> Any:
+def estimator(rows: int) -> tuple[Callable[[], np.ndarray], int]:
+    y, inputs = clicks(rows)
+    return lambda: cmgf.OnlineClassifier().predict_then_fit(inputs, y), rows
+
+
+def mirror(rows: int) -> Any:
     y, inputs = clicks(rows)
     model = GLM(Bernoulli(), DiagonalGaussian(np.zeros(WIDTH), 0.1))
     return lambda: accel.conditional_moments_filter(
@@ -112,10 +119,14 @@ def vowpal(rows: int) -> Any:
 
 
 def wide() -> None:
-    print_header("2^20 features, 40 a row", "us/row", "times cmgf's")
-    own = measure(ours, 500_000).per_row
-    print_row("cmgf, diagonal", own, 1)
-    for name, job, rows in (("river", river, 20_000), ("Vowpal Wabbit", vowpal, 500_000)):
+    print_header("2^20 features, 40 a row", "us/row", "times the first")
+    own = measure(estimator, 500_000).per_row
+    print_row("`predict_then_fit`", own, 1)
+    for name, job, rows in (
+        ("`accel`, diagonal", mirror, 500_000),
+        ("river", river, 20_000),
+        ("Vowpal Wabbit", vowpal, 500_000),
+    ):
         peer = measure(job, rows).per_row
         print_row(name, peer, peer / own)
 
@@ -151,6 +162,5 @@ def network() -> None:
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    a9a()
-    wide()
-    network()
+    for section in sys.argv[1:] or ["a9a", "wide", "network"]:
+        {"a9a": a9a, "wide": wide, "network": network}[section]()

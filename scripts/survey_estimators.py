@@ -1,4 +1,4 @@
-"""The survey's features of the estimators and the bandit. A first call includes importing JAX.
+"""The survey's features of the estimators and the bandit. A first call loads the kernel.
 
 `fit` chooses its own prior, so its peers are the scikit-learn models that choose their penalty.
 """

@@ -242,7 +242,7 @@ def _checked_arms(arms: Any) -> tuple[Any, ...]:
     return arms
 
 
-def _checked_rewards(rewards: Any, count: int) -> Vector:
+def _checked_rewards(rewards: object, count: int) -> Vector:
     y = Inspector().array("rewards", rewards)
     if y.shape not in ((), (count,)):
         raise InputError(f"rewards has shape {y.shape}, but there are {count} decisions")

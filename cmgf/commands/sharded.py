@@ -115,7 +115,7 @@ def _survey(
     # No column is the target yet, so a file without a header must have them all.
     layout = Schema("", [Column("", "y", "number")], first.names, first.has_header)
     task = partial(_findings, layout, columns, levels)
-    findings = scheduling.total(
+    findings: Findings = scheduling.total(
         client, Findings.plus, scheduling.each(client, task, first.dialect, paths)
     )
     return PooledSurvey(first, findings, layout)

@@ -61,7 +61,8 @@ def read_event(x: object, names: tuple[str, ...] | None) -> Table:
         return read_table(x.reshape(1, -1))
     if not hasattr(x, "items"):
         if np.ndim(x) != 1:  # type: ignore[arg-type]
-            raise InputError(f"x must be a dict or a 1-D array, not of shape {np.shape(x)}")  # type: ignore[call-overload]
+            shape = np.asarray(x).shape
+            raise InputError(f"x must be a dict or a 1-D array, not of shape {shape}")
         return read_table([x])
     given = dict.fromkeys(names or ()) | {str(name): cell for name, cell in x.items()}
     cells, levels = np.empty((1, len(given))), {}
@@ -109,10 +110,11 @@ def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
         return column.to_numpy(), None
     if dtype.is_numeric() or dtype == nw.Boolean:
         return column.cast(nw.Float64).to_numpy(), None
-    present, cells = ~column.is_null().to_numpy(), np.full(len(column), np.nan)
-    if not present.any():
+    present, cells = np.ones(len(column), bool), np.full(len(column), np.nan)
+    if column.null_count():
+        present, column = ~column.is_null().to_numpy(), column.drop_nulls()
+    if not len(column):
         return cells, None
-    column = column if present.all() else column.drop_nulls()
     if dtype in (nw.Datetime, nw.Date):
         cells[present] = column.dt.timestamp("us").to_numpy() / 86_400e6
         return cells, None
@@ -142,8 +144,10 @@ def _factorised(column: nw.Series) -> tuple[list[Any], Array]:
     if column.implementation.is_pandas_like():
         codes, values = column.to_native().factorize()
         return values.tolist(), codes
-    if column.implementation.is_pyarrow() and column.dtype == nw.Categorical:
-        coded = column.to_native().combine_chunks()
+    if column.implementation.is_pyarrow():
+        coded = column.to_native().combine_chunks().dictionary_encode()
+        if column.dtype == nw.String:
+            return coded.dictionary.to_pylist(), coded.indices.to_numpy()
         used = coded.indices.unique()
         positions = np.zeros(len(coded.dictionary), int)
         positions[used.to_numpy()] = np.arange(len(used))

@@ -14,8 +14,9 @@ from cmgf.learning.learner import Learner
 from cmgf.learning.replay import Replay, retuned
 from cmgf.learning.rereading import Progress, Step, Totals
 from cmgf.responses.classes import Classes
-from cmgf.responses.labels import Labels
+from cmgf.responses.labels import Label, Labels
 from cmgf.sharding import scheduling, summaries, tasks
+from cmgf.sharding.scheduling import Value
 from cmgf.sharding.suitability import check_shardable, dense_only
 from cmgf.sharding.tasks import Job, Reader, Shard
 from refimpl import InputError, SquareRootGaussian
@@ -49,7 +50,7 @@ def fit_shards(
     intake = replace(estimator._intake(None), options=replace(own, **_ON_WORKERS))
     job = Job(read, intake, classes)
     if intake.response.labels and classes is None:
-        found = _total(client, set.union, tasks.find_classes, job, parts)
+        found: set[Label] = _total(client, set.union, tasks.find_classes, job, parts)
         intake.response = Classes(Labels.of(found, declared=False))
     elif intake.response.labels:
         intake.response = intake.response.coded(np.zeros(0), classes)[0]
@@ -65,7 +66,13 @@ def fit_shards(
     return estimator
 
 
-def _total(client: Client, plus: Callable, task: Callable, job: Job, parts: list[Shard]) -> Any:
+def _total(
+    client: Client,
+    plus: Callable[[Value, Value], Value],
+    task: Callable,
+    job: Job,
+    parts: list[Shard],
+) -> Value:
     return scheduling.total(client, plus, scheduling.each(client, task, job, parts))
 
 
@@ -104,7 +111,7 @@ class _Fit:
             sums, sites[:] = scheduling.halves(
                 self.client, self._each(tasks.revise, step, parts, sites)
             )
-            totals = scheduling.total(self.client, Totals.plus, sums)
+            totals: Totals = scheduling.total(self.client, Totals.plus, sums)
             progress(step.number, totals.rows, step.distance)
             return totals
 
@@ -117,7 +124,7 @@ class _Fit:
         best, height = belief, -np.inf
         for number in range(survey.NEWTON_STEPS):
             sums = self._each(tasks.expand, Step(number, belief, 1.0, np.inf), samples)
-            totals = scheduling.total(self.client, Totals.plus, sums)
+            totals: Totals = scheduling.total(self.client, Totals.plus, sums)
             offset = state.prior.whitened(groups, belief).mean
             reached = totals.evidence - offset @ offset / 2
             if not reached >= height - 1e-12 * abs(height):

@@ -8,21 +8,22 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import itemgetter
-from typing import Any
+from typing import TypeVar
 
 from distributed import Client, Future
 
+Value = TypeVar("Value")
 _FAN_IN = 8
 
 
-def shared(client: Client, value: Any) -> Future:
+def shared(client: Client, value: object) -> Future:
     """`value` on the cluster, sent once for all the tasks that need it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")  # Dask would rather scatter it
         return client.submit(partial(_same, value), pure=False)
 
 
-def each(client: Client, task: Callable[..., Any], common: Any, *own: Sequence[Any]) -> list[Any]:
+def each(client: Client, task: Callable, common: object, *own: Sequence) -> list[Future]:
     """The futures of `task(common, ...)`, with one item of each of `own`.
 
     The tasks are dealt out evenly, or else Dask would pile them where `common` first lands. It may
@@ -30,10 +31,10 @@ def each(client: Client, task: Callable[..., Any], common: Any, *own: Sequence[A
     """
     workers = [name for name, count in sorted(client.nthreads().items()) for _ in range(count)]
     own = ([shared(client, common)] * len(own[0]), *own)
-    futures: list[Any] = [None] * len(own[0])
+    futures: list = [None] * len(own[0])
     for start, worker in enumerate(workers[: len(futures)] or [None]):
         hand = slice(start, None, len(workers) or 1)
-        where: dict[str, Any] = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        where: dict = {"workers": [worker], "allow_other_workers": True} if worker else {}
         futures[hand] = client.map(task, *(each[hand] for each in own), pure=False, **where)
     return futures
 
@@ -43,7 +44,7 @@ def halves(client: Client, pairs: list[Future]) -> list[list[Future]]:
     return [client.map(itemgetter(i), pairs, pure=False) for i in range(2)]
 
 
-def total(client: Client, plus: Callable[[Any, Any], Any], parts: list[Future]) -> Any:
+def total(client: Client, plus: Callable[[Value, Value], Value], parts: list[Future]) -> Value:
     """The sum, in a tree whose shape depends on the number of parts alone, as its rounding does."""
     while len(parts) > 1:
         groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
@@ -51,5 +52,5 @@ def total(client: Client, plus: Callable[[Any, Any], Any], parts: list[Future]) 
     return parts[0].result()
 
 
-def _same(value: Any) -> Any:
+def _same(value: Value) -> Value:
     return value

@@ -43,7 +43,9 @@ def write(path: str | os.PathLike, kind: str, state: Document, notes: Document) 
     with replacing(path, private=kind == "checkpoint") as file, zipfile.ZipFile(file, "w") as out:
         out.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
-            out.writestr(zipfile.ZipInfo(name), array.astype("<f8", copy=False).tobytes())
+            out.writestr(
+                zipfile.ZipInfo(name), np.ravel(array).astype("<f8", copy=False).view("u1").data
+            )
 
 
 def read(file: BinaryIO) -> Contents:

@@ -6,7 +6,6 @@ arrays, so each one that is read is checked.
 
 import numpy as np
 
-from cmgf.arrays import Floats
 from cmgf.features.scaling import Scaling
 from cmgf.features.stats import ColumnStats, Order
 from cmgf.kernel.layout import FIRST_MEAN
@@ -63,11 +62,8 @@ def restored(document: Document, family: Family | None) -> Learner:
     response = targets.restored(document["response"], family)
     encoder = columns.restored(document["vocabulary"], options.fit_intercept)
     members, count, time = options.members, whole(document["count"]), document["time"]
-    prior, order, starts = (
-        document["prior"],
-        document["order"],
-        np.array(response.starting_variances),
-    )
+    prior, order = document["prior"], document["order"]
+    starts = np.array(response.starting_variances)
     state = State(
         options,
         response,
@@ -140,39 +136,30 @@ def _described_beliefs(beliefs: Beliefs) -> Document:
             "means": beliefs.means,
             "roots" if beliefs.is_root else "covariances": beliefs.matrices,
         }
-    assert isinstance(beliefs, DiagonalBeliefs | LowRankBeliefs)
-    members = len(beliefs.drifted)
-    document = {
-        "magnitudes": beliefs.table[:, :FIRST_MEAN],
-        "means": beliefs.means.reshape(members, -1),
-    }
     if isinstance(beliefs, DiagonalBeliefs):
-        variances = beliefs.stored_variances.reshape(members, -1)
-        return document | {"diagonals": variances, "drifted": beliefs.drifted}
-    factors = beliefs.matrices[:, 1 : 1 + beliefs.rank]
-    return document | {"diagonals": beliefs.matrices[:, 0], "factors": factors}
+        return {"table": beliefs.table, "drifted": beliefs.drifted}
+    assert isinstance(beliefs, LowRankBeliefs)
+    return {
+        "table": beliefs.table,
+        "means": beliefs.means,
+        "diagonals": beliefs.matrices[:, 0],
+        "factors": beliefs.matrices[:, 1 : 1 + beliefs.rank],
+    }
 
 
 def _beliefs(document: Document, options: Options, blocks: int, size: int) -> Beliefs:
     members, weights = options.members, blocks * size
-
-    def by_block(key: str) -> Floats:
-        return floats(document[key], members, weights).reshape(members, blocks, size)
-
-    if "diagonals" not in document:
-        is_root = "roots" in document
-        matrices = floats(
-            document["roots" if is_root else "covariances"], members, weights, weights
-        )
-        return DenseBeliefs(blocks, floats(document["means"], members, weights), matrices, is_root)
-    parts = (
-        floats(document["magnitudes"], size, FIRST_MEAN),
-        by_block("means"),
-        by_block("diagonals"),
-    )
-    if not options.rank:
-        return DiagonalBeliefs.of(*parts, floats(document["drifted"], members))
+    if "table" in document and not options.rank:
+        table = floats(document["table"], size, FIRST_MEAN + 2 * members * blocks)
+        return DiagonalBeliefs(blocks, table, floats(document["drifted"], members)).copy()
+    means = floats(document["means"], members, weights)
+    if "table" not in document:
+        key = "roots" if "roots" in document else "covariances"
+        matrices = floats(document[key], members, weights, weights)
+        return DenseBeliefs(blocks, means, matrices, is_root=key == "roots")
+    table, by_block = floats(document["table"], size, FIRST_MEAN), (members, blocks, size)
+    diagonals = floats(document["diagonals"], members, weights).reshape(by_block)
+    beliefs = LowRankBeliefs.of(table, means.reshape(by_block), diagonals, options.rank)
     factors = floats(document["factors"], members, options.rank, weights)
-    beliefs = LowRankBeliefs.of(*parts, options.rank)
     beliefs.matrices[:, 1 : 1 + options.rank] = factors
     return beliefs

@@ -137,11 +137,13 @@ def _beliefs(old: Document) -> Document:
         return new | {"roots": np.array(list(map(_root, members)))}
     size = new["means"].shape[1] // old["options"]["blocks"]
     magnitudes = old["magnitudes"]
-    new["magnitudes"] = np.column_stack([magnitudes["scale"], magnitudes["counts"]])[:size]
-    new["diagonals"] = np.array([member["diagonal"] for member in members])
+    table = np.column_stack([magnitudes["scale"], magnitudes["counts"]])[:size]
+    diagonals = np.array([member["diagonal"] for member in members])
     if "factor" in members[0]:
-        return new | {"factors": np.array([member["factor"].T for member in members])}
-    return new | {"drifted": old["owed"]}
+        factors = np.array([member["factor"].T for member in members])
+        return new | {"table": table, "diagonals": diagonals, "factors": factors}
+    pairs = np.stack([new["means"].reshape(-1, size), diagonals.reshape(-1, size)], axis=1)
+    return {"table": np.hstack([table, pairs.reshape(-1, size).T]), "drifted": old["owed"]}
 
 
 def _root(member: Document) -> Matrix:
