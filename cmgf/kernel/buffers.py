@@ -26,7 +26,8 @@ def cells_of(inputs: Matrix | sparse.csr_array, scaling: bool = False) -> Cells:
         columns = starts = NO_INDICES
     else:
         values = np.ascontiguousarray(inputs.data, float)
-        columns, starts = inputs.indices.astype(np.int64), inputs.indptr.astype(np.int64)
+        columns = np.ascontiguousarray(inputs.indices, np.int64)
+        starts = np.ascontiguousarray(inputs.indptr, np.int64)
     return Cells(inputs.shape[1], values, columns, starts, values.copy() if scaling else NO_VECTOR)
 
 

@@ -36,8 +36,9 @@ def span(rows: Rows, start: int, stop: int) -> Rows:
     if not rows.is_sparse:
         return rows[start:stop]
     inputs, ends = rows.inputs, rows.inputs.indptr[start : stop + 1]
-    parts = inputs.data[ends[0] : ends[-1]], inputs.indices[ends[0] : ends[-1]], ends - ends[0]
-    part = sparse.csr_array(parts, (len(ends) - 1, inputs.shape[1]))
+    part, entries = sparse.csr_array((len(ends) - 1, inputs.shape[1])), slice(ends[0], ends[-1])
+    part.data, part.indices = inputs.data[entries], inputs.indices[entries]
+    part.indptr = ends - ends[0]
     return replace(replace(rows, inputs=None)[start:stop], inputs=part)
 
 
