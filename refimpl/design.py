@@ -11,7 +11,6 @@ import numpy as np
 
 from refimpl.model.arrays import Array
 from refimpl.model.constants import gram_limit
-from refimpl.model.gaussians import Dense, SquareRootGaussian
 from refimpl.model.rows import Rows
 
 
@@ -37,16 +36,6 @@ class Design:
         for rows, whitened in self._times(root):
             variances[rows] = whitened @ whitened.mT
         return variances.reshape(self.count, *self.shape * 2)
-
-    def variances_under(self, belief: Dense) -> Array:
-        """`variances` for either form of belief. A few rows do not pay for a factorisation."""
-        if isinstance(belief, SquareRootGaussian):
-            return self.variances(belief.root)
-        variances = np.empty((self.count, self.blocks, self.blocks))
-        for rows, cross in self._times(belief.covariance):
-            by_block = cross.reshape(len(cross), self.blocks, self.blocks, -1)
-            variances[rows] = np.vecdot(by_block, self.inputs[rows, None, None])
-        return variances if self.shape else np.maximum(variances[:, 0, 0], 0)
 
     def gram(self, precisions: Array, root: Array) -> Array:
         """root' H' precisions H root: the sites' precision over u, where w = root u."""

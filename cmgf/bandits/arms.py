@@ -13,7 +13,7 @@ from cmgf.features.stats import ColumnStats
 from cmgf.learning import posterior, threads
 from cmgf.learning.clock import Clock
 from cmgf.learning.events import DECLINED
-from cmgf.learning.intake import dense_encoder
+from cmgf.learning.intake import dense_bytes, dense_encoder
 from cmgf.learning.learner import Learner
 from cmgf.learning.options import Options
 from cmgf.learning.validation import checked_rows
@@ -75,7 +75,7 @@ class Arms:
         if not encoder.size:
             raise InputError("the context has no cells, and fit_intercept is False")
         what = f"a bandit of {self.size:,} arms with {encoder.size:,} weights each"
-        needed = 8 * encoder.size**2 * (8 + 3 * self.size * members)
+        needed = dense_bytes(encoder.size, self.size * members)
         check_fits(what, needed, "Use fewer arms, columns or levels")
         is_first = not self.learners
         arms = replace(

@@ -112,10 +112,8 @@ class Fitted(Lockable, BaseEstimator):
         return self._posterior(self._state.encoder.shown_places(), correlated=True)
 
     def _posterior(self, places: Indices, correlated: bool) -> Belief:
-        belief, labels = (
-            posterior.posterior(self._state, places, correlated),
-            self._state.response.labels,
-        )
+        belief = posterior.posterior(self._state, places, correlated)
+        labels = self._state.response.labels
         # If the greater of two labels was seen first, it has the code 0.
         is_flipped = labels and labels.order == [1, 0]
         return replace(belief, mean=-belief.mean) if is_flipped else belief

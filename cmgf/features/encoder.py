@@ -102,7 +102,7 @@ class Encoder(Cached):
         return self.names[column] if self.names else f"x{column}"
 
     def kind(self, column: int) -> str | None:
-        """ "number", "category", or None if the column has had no cell."""
+        """The column's kind: "number", "category", or None if it has only been missing."""
         if column in self.levels:
             return "category"
         return "number" if not self.names or self.layout.number_places[column] >= 0 else None
@@ -163,10 +163,8 @@ class Encoder(Cached):
         """The encoder with these weights at its next places."""
         if not (len(new.numbers) or len(new.missing) or any(new.levels.values())):
             return self
-        numbers, start = (
-            self.numbers.extended(new.numbers, self.named),
-            self.named + len(new.numbers),
-        )
+        numbers = self.numbers.extended(new.numbers, self.named)
+        start = self.named + len(new.numbers)
         levels = dict(self.levels)
         for column, names in new.levels.items():
             if names:

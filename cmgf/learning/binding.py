@@ -44,11 +44,8 @@ def encoding_of(
         divides = state.options.is_automatic and not rescaled
         scaling = units.places, units.centre, units.inverse
         return layout.Encoding(*common, *scaling, NO_VECTOR, NO_VECTOR, divides, not rescaled)
-    centres, inverses, origins = (
-        np.zeros(encoder.size),
-        np.ones(encoder.size),
-        np.zeros(encoder.size),
-    )
+    centres, inverses = np.zeros(encoder.size), np.ones(encoder.size)
+    origins = np.zeros(encoder.size)
     centres[units.places], inverses[units.places] = units.centre, units.inverse
     origins[units.places] = state.scaling.centre
     limits = np.full(encoder.size, np.inf) if limits is None else limits
@@ -108,6 +105,11 @@ def design_matrix(state: State, cells: Matrix, units: Scaling | None = None) -> 
     if loop("design").run(encoding.address, rows.address, design.address) < len(cells):
         raise Status.BAD_INPUTS.error()
     return design.inputs
+
+
+def designed(state: State, rows: Rows) -> Rows:
+    """The rows with the design matrix in place of their cells."""
+    return replace(rows, inputs=design_matrix(state, rows.inputs))
 
 
 class Learnt(NamedTuple):

@@ -15,12 +15,8 @@ from cmgf.limits import HASHED_WEIGHTS
 def make_compact(learner: Learner) -> None:
     """Give a draft compact beliefs. Each weight keeps its mean, and the doubt it added to a row."""
     state, old = learner.state, learner.upkeep
-    blocks, size, rank, units = (
-        state.response.blocks,
-        state.encoder.size,
-        state.options.rank,
-        state.units,
-    )
+    blocks, size = state.response.blocks, state.encoder.size
+    rank, units = state.options.rank, state.units
     shape = len(state.noises), blocks, size
 
     magnitudes = np.ones(size)

@@ -149,9 +149,14 @@ def dense_encoder(encoder: Encoder, table: Table, blocks: int, members: int) -> 
     grown = encoder.grown(table)
     check_dense(grown, blocks)
     size = grown.size * blocks
-    needed = 8 * size**2 * (8 + 3 * members)  # with a tuning's working copies
+    needed = dense_bytes(size, members)
     check_fits(f"a dense covariance of {size:,} weights", needed, "Use a diagonal one")
     return grown
+
+
+def dense_bytes(weights: int, beliefs: int) -> int:
+    """The memory that so many dense beliefs need, with the working copies of a tuning."""
+    return 8 * weights**2 * (8 + 3 * beliefs)
 
 
 def check_dense(

@@ -158,10 +158,8 @@ def exchanged(
         if spread is not None:
             freedom = max(spread.weight - determined.sum(), 0)
             noise = _noise(old_noise * misfit, freedom, spread.size)
-    belief, chi_square = (
-        SquareRootGaussian(base.mean + move, product),
-        power * misfit + white_mean @ white_mean,
-    )
+    belief = SquareRootGaussian(base.mean + move, product)
+    chi_square = power * misfit + white_mean @ white_mean
     return Exchange(prior, noise, belief, Whitened(u, root_u), chi_square)
 
 

@@ -14,7 +14,7 @@ from cmgf.arrays import Vector
 from cmgf.features.scaling import LEAP, Scaling
 from cmgf.kernel.rules import site_matcher
 from cmgf.learning.beliefs import DenseBeliefs, mapped
-from cmgf.learning.binding import Learnt, design_matrix
+from cmgf.learning.binding import Learnt, designed
 from cmgf.learning.prior import Exchange, Factor, Spread, exchanged
 from cmgf.learning.rows import widened
 from cmgf.learning.state import State
@@ -76,7 +76,7 @@ class Replay(Upkeep):
         if capacity := memory_capacity(state):
             sites = Site(precisions, records.shifts[at].reshape(-1, *shape))
             new = Memory.scored(learnt.rows, sites, variances)
-            self.memory = self.memory.offered(new, capacity) if self.memory else new.best(capacity)
+            self.memory = new.offered_to(self.memory, capacity)
 
     def tune(self, state: State) -> None:
         if self.recent:
@@ -91,7 +91,7 @@ class Replay(Upkeep):
     def _revise(self, state: State, memory: Memory) -> float:
         """Revise the remembered sites. Returns the most deviations by which that moved a weight."""
         family, before = state.family, state.dense.members[0]
-        rows = replace(memory.rows, inputs=design_matrix(state, memory.rows.inputs))
+        rows = designed(state, memory.rows)
         match = site_matcher(family, rows)
         after, sites, cavity_variances = propagation.revise(
             family, before, rows, memory.sites, match

@@ -15,7 +15,7 @@ import numpy as np
 from cmgf.arrays import Floats, Matrix, Vector
 from cmgf.kernel.rules import site_matcher
 from cmgf.learning import noise
-from cmgf.learning.binding import design_matrix
+from cmgf.learning.binding import designed
 from cmgf.learning.prior import Factor
 from cmgf.learning.replay import ROUNDS, Replay, memory_capacity, retuned
 from cmgf.learning.rows import chunks
@@ -145,11 +145,6 @@ def pieces(state: State, batches: Iterable[Rows]) -> Iterator[Rows]:
     return (piece for rows in batches for piece in chunks(rows, extra_numbers))
 
 
-def designed(state: State, rows: Rows) -> Rows:
-    """The rows with the design matrix in place of their cells."""
-    return replace(rows, inputs=design_matrix(state, rows.inputs))
-
-
 class Pass:
     """One pass over some rows, which replaces their sites in `store`."""
 
@@ -195,10 +190,7 @@ class Pass:
             )
         self.totals = self.totals.plus(own)
         if capacity := memory_capacity(state):
-            later = Memory.scored(rows, whole, cavity[1])
-            self.memory = (
-                self.memory.offered(later, capacity) if self.memory else later.best(capacity)
-            )
+            self.memory = Memory.scored(rows, whole, cavity[1]).offered_to(self.memory, capacity)
 
     def _read(self, like: Floats) -> Floats:
         data = b"" if self.step.number == 1 else self.store.read(like.nbytes)

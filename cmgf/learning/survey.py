@@ -7,6 +7,7 @@ import numpy as np
 
 from cmgf.learning import rereading
 from cmgf.learning.beliefs import DenseBeliefs
+from cmgf.learning.binding import designed
 from cmgf.learning.learner import Learner
 from cmgf.learning.prior import NOISE_FLOOR
 from cmgf.learning.replay import Replay
@@ -86,7 +87,7 @@ class Survey:
     def _start(self, replay: Replay, sample: Rows) -> None:
         """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
         state = self.learner.state
-        rows, prior = rereading.designed(state, sample), state.prior.belief(state.groups())
+        rows, prior = designed(state, sample), state.prior.belief(state.groups())
         mode = laplace.find_mode(state.family, prior, rows, NEAR, NEWTON_STEPS)[0]
         state.beliefs = DenseBeliefs.of(state.response.blocks, [mode.over(prior)])
         if self.share < 1 / 2:

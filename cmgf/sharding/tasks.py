@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmgf.learning import rereading, threads
+from cmgf.learning.binding import designed
 from cmgf.learning.intake import Batches, Intake
 from cmgf.learning.rereading import Totals
 from cmgf.learning.rows import chunks, joined
@@ -75,10 +76,8 @@ class Sample:
     def rows(self, job: Job) -> list[Rows]:
         """The same rows, whichever worker draws them."""
         if self._rows is None:
-            random, batches = (
-                np.random.default_rng(self.shard.number),
-                job.rows(self.shard, job.draft()),
-            )
+            random = np.random.default_rng(self.shard.number)
+            batches = job.rows(self.shard, job.draft())
             drawn = [rows[random.random(len(rows)) < job.share] for rows in batches]
             self._rows = [joined(drawn)] if drawn else []
         return self._rows
@@ -118,7 +117,7 @@ def expand(job: Job, sample: Sample) -> Totals:
     with threads.suited(len(belief.mean)):
         for rows in rereading.pieces(state, sample.rows(job)):
             likelihood = Likelihood(NUMPY, family, rows)
-            design = Design(rereading.designed(state, rows), family.predictor_shape)
+            design = Design(designed(state, rows), family.predictor_shape)
             a = design.times(belief.mean) + design.offsets
             with np.errstate(all="ignore"):  # a step that overshoots is judged by its height alone
                 own = Totals(

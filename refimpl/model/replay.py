@@ -58,11 +58,14 @@ class Memory:
         keep[np.flatnonzero(scores == cut)[: capacity - np.count_nonzero(keep)]] = True
         return self.take(np.flatnonzero(keep))
 
-    def offered(self, later: Self, capacity: int) -> Self:
-        """The `best` of these rows and of later ones."""
-        if len(self.scores) >= capacity:
-            later = later.take(np.flatnonzero(later.scores > self.scores.min()))
-        both = self.joined(later)
+    def offered_to(self, earlier: Self | None, capacity: int) -> Self:
+        """The `best` of these rows and of the `earlier` ones, if there are any."""
+        if earlier is None:
+            return self.best(capacity)
+        later = self
+        if len(earlier.scores) >= capacity:
+            later = self.take(np.flatnonzero(self.scores > earlier.scores.min()))
+        both = earlier.joined(later)
         return both.best(capacity) if len(both.scores) > capacity else both
 
     def joined(self, later: Self) -> Self:
@@ -108,7 +111,7 @@ class Stream:
         """The stream after `rows`, which took it to `belief`."""
         sites = recorded_sites(records)
         new = Memory.scored(rows, sites, records["predictor_variances"])
-        memory = self.memory.offered(new, self.capacity) if self.memory else new.best(self.capacity)
+        memory = new.offered_to(self.memory, self.capacity)
         return replace(self, belief=belief, count=self.count + len(rows), memory=memory)
 
     def revised(self, revise: Revise) -> Self:
