@@ -21,4 +21,8 @@ MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_LEVELS = 5000, 2**20, 1000
 
 
 class OrderWarning(UserWarning):
-    """A stream is sorted by its label, which no single pass can make up for."""
+    """The warning that a classifier without drift is learning rows that are sorted by label.
+
+    One pass in that order can end far from the right weights. Shuffle the rows, or use `fit`,
+    `fit_batches` or `partial_fit_batches`.
+    """

@@ -13,24 +13,32 @@ from refimpl.model.memory import check_fits
 
 
 def load(path: str | os.PathLike, family: Family | None = None) -> Estimator | Bandit:
-    """Open what `save` or `checkpoint` wrote, in this release or any before. Nothing in it is run.
+    """Read an estimator or a bandit that `save` or `checkpoint` wrote.
+
+    Files from this and every earlier release can be read. They hold no pickle, so reading one
+    runs no code from it.
 
     Parameters
     ----------
-    path
+    path : str or path-like
         The file.
-    family
-        The regressor's `Family` object, if it is one that you wrote.
+    family : refimpl.Family, optional
+        The regressor's family, if it is of a class that you wrote, which a file cannot hold.
 
     Returns
     -------
-    The estimator or the bandit. Its `notes_` are those that were saved, and an estimator's
-    `resumable_` says whether the file was a checkpoint.
+    OnlineClassifier, OnlineRegressor or Bandit
+        The model. Its `notes_` are those that were saved, and an estimator's `resumable_` says
+        whether the file was a checkpoint.
 
     Raises
     ------
     InputError
         If the file is damaged, is from a later release, or needs a `family`.
+    LimitError
+        If the file is too large for the memory.
+    OSError
+        If the file cannot be opened.
     """
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size

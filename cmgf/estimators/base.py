@@ -31,16 +31,45 @@ KEPT_FROM_MEMORY, KEPT_FROM_SOURCE = 2**21, 2**27
 
 
 class OnlineEstimator(Fitted):
-    """A Bayesian GLM that learns from a stream. Any number of threads may share one.
-
-    X is a 2-D array, a SciPy sparse array or a data frame, and y has one value for each row. The
-    row options, each one value for every row or one for all, are `sample_weight` and `times`, and
-    for a regressor `exposure` and `trials`. Bad input raises `refimpl.InputError`, and leaves the
-    model as it was.
-    """
+    """A Bayesian GLM that learns from batches of rows. `fit` describes the data that it takes."""
 
     def fit(self, X: object, y: object, sample_weight: object = None, **options: object) -> Self:
-        """Start afresh on these rows. Without drift they are revisited, so their order is moot."""
+        """Forget what has been learnt, and fit the model to these rows.
+
+        A dense model without drift revisits the rows by expectation propagation (EP), so their
+        order does not matter. A diagonal or low-rank model takes them once, shuffled. A model with
+        drift takes them once, in order.
+
+        Parameters
+        ----------
+        X : array-like, sparse array or data frame of shape (rows, columns)
+            An array must hold finite numbers. A pandas, Polars or Arrow frame may also hold text,
+            dates and missing cells, and its columns are matched by name in later calls.
+        y : array-like of shape (rows,)
+            A classifier's labels, which are text or whole numbers, or a regressor's values.
+        sample_weight : float or array-like of shape (rows,), optional
+            The power, zero or more, to which each row's likelihood is raised.
+        **options : array-like of shape (rows,)
+            The other row options. `exposure` multiplies the mean of a count, and `trials` is a
+            binomial's number of trials. Each defaults to 1, and may be one number for all rows.
+            `times` are numbers or dates (counted in days) that never decrease. They are ignored
+            without drift, and if they are left out, the rows are one unit of time apart.
+            A classifier also takes `classes` here, as in `partial_fit`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If the data or a parameter of the estimator is invalid, or no row has any weight.
+        LimitError
+            If the model would have too many classes or weights, or would not fit in memory.
+        ConvergenceError
+            If EP does not converge.
+        """
         classes: ArrayLike | None = options.pop("classes", None)  # type: ignore[assignment]
         batch = {"X": read_table(X), "y": y, "sample_weight": sample_weight, **options}
         return self._fit(lambda: [batch], classes, None, KEPT_FROM_MEMORY, resuming=False)
@@ -51,23 +80,55 @@ class OnlineEstimator(Fitted):
         classes: ArrayLike | None = None,
         progress: Progress | None = None,
     ) -> Self:
-        """`fit`, for more rows than memory holds.
+        """Do what `fit` does, for more rows than memory holds.
 
         Parameters
         ----------
-        source
-            Gives the same batches each time that it is called, as dicts of X, y and row options.
-        classes
-            All of a classifier's labels, which saves one reading of the source.
-        progress
-            Is told the pass, the rows done in it, and how many standard deviations the pass
-            before moved the posterior.
+        source : callable
+            `source()` returns an iterable of batches, and must give the same ones at every call.
+            A batch is a dict with the keys "X", "y" and any row options, as described in `fit`.
+        classes : array-like of shape (classes,), optional
+            All of a classifier's labels. Giving them saves one reading of the source.
+        progress : callable, optional
+            It is called as `progress(number, rows, distance)` with the number of the pass (from
+            0), the rows done in it, and how many standard deviations the previous pass moved the
+            posterior, which is infinite at first.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError, LimitError, ConvergenceError
+            As in `fit`, or if `source` returns a used iterator or a different number of rows.
         """
         return self._fit(source, classes, progress, KEPT_FROM_SOURCE, resuming=False)
 
     @locked
     def partial_fit_batches(self, source: BatchSource, classes: ArrayLike | None = None) -> Self:
-        """Go on learning from a `source` that may be sorted. Without drift it is shuffled."""
+        """Continue learning from batches that may be sorted. Without drift, they are shuffled.
+
+        On an estimator that has not been fitted, this is the same as `fit_batches`.
+
+        Parameters
+        ----------
+        source : callable
+            `source()` returns an iterable of batches, as in `fit_batches`.
+        classes : array-like of shape (classes,), optional
+            All of a classifier's labels, as in `partial_fit`.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Raises
+        ------
+        InputError, LimitError
+            As in `partial_fit` and `fit_batches`.
+        """
         return self._fit(source, classes, None, KEPT_FROM_SOURCE, resuming=True)
 
     def partial_fit(
@@ -78,7 +139,34 @@ class OnlineEstimator(Fitted):
         sample_weight: object = None,
         **options: object,
     ) -> Self:
-        """Learn these rows in order. `classes` names all the labels, if they may lack some."""
+        """Continue learning from these rows, in order.
+
+        The result does not depend on how a stream is cut into batches. If the stream is sorted by
+        label and there is no drift, an `OrderWarning` is issued.
+
+        Parameters
+        ----------
+        X, y : shapes (rows, columns) and (rows,)
+            The data, as in `fit`. There may be no rows.
+        classes : array-like of shape (classes,), optional
+            All of a classifier's labels. With three or more, give them in the first call unless
+            that batch holds every one, because a class cannot be added later.
+        sample_weight, **options : array-like of shape (rows,), optional
+            The row options, as in `fit`. Give `times` for every batch or for none.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Raises
+        ------
+        InputError
+            If the data or a parameter is invalid, if the columns or labels do not match the
+            earlier ones, or if a parameter has changed since learning began.
+        LimitError
+            If the model would have too many classes or weights, or would not fit in memory.
+        """
         given = options | {"sample_weight": sample_weight}
         self._learn(read_table(X), y, classes, given, predicting=False)
         return self
@@ -86,23 +174,71 @@ class OnlineEstimator(Fitted):
     def predict_then_fit(
         self, X: object, y: object, classes: ArrayLike | None = None, **options: object
     ) -> Floats:
-        """`partial_fit`, returning the prediction that each row had before it was learnt.
+        """Predict each row from the rows before it, and then learn it as `partial_fit` does.
 
-        That is (rows, classes) probabilities for a classifier, and (rows,) means for a regressor.
+        Parameters
+        ----------
+        X, y, classes, **options
+            As in `partial_fit`: X has shape (rows, columns), and y has shape (rows,).
+
+        Returns
+        -------
+        ndarray of shape (rows, classes) or (rows,)
+            A classifier's probabilities, in the order of `classes_`, or a regressor's means.
+
+        Raises
+        ------
+        InputError, LimitError
+            As in `partial_fit`.
         """
         return self.score_then_fit(X, y, classes, **options)[0]
 
     def score_then_fit(
         self, X: object, y: object, classes: ArrayLike | None = None, **options: object
     ) -> tuple[Floats, Vector]:
-        """`predict_then_fit`, with the log probability that each prediction gave to its y."""
+        """Do what `predict_then_fit` does, and also score each prediction.
+
+        Parameters
+        ----------
+        X, y, classes, **options
+            As in `partial_fit`: X has shape (rows, columns), and y has shape (rows,).
+
+        Returns
+        -------
+        predictions : ndarray of shape (rows, classes) or (rows,)
+            What `predict_then_fit` returns.
+        log_probabilities : ndarray of shape (rows,)
+            The log predictive probability or density of each y, with the likelihood raised to
+            the row's weight. It is 0 for the first rows of a Normal, until y has shown its scale.
+
+        Raises
+        ------
+        InputError, LimitError
+            As in `partial_fit`.
+        """
         with self._lock:
             outcome = self._learn(read_table(X), y, classes, options, predicting=True)
             return self._state.response.shaped(outcome.expected), outcome.log_probabilities
 
     @locked
     def widen(self, width: int) -> Self:
-        """Let a model of arrays take `width` columns. The new ones were zero in all rows so far."""
+        """Add columns on the right of a model that was fitted on arrays.
+
+        Parameters
+        ----------
+        width : int
+            The new number of columns. The added ones count as zero in all the earlier rows.
+
+        Returns
+        -------
+        self
+            The widened estimator.
+
+        Raises
+        ------
+        InputError
+            If the model's columns have names, or `width` is less than `n_features_in_`.
+        """
         old = self._state.encoder
         if old.names is not None:
             raise InputError("only a model of arrays can be widened: a frame's columns are fixed")

@@ -22,18 +22,24 @@ class EventEstimator(OnlineEstimator):
     def learn_one(
         self, x: object, y: object, classes: ArrayLike | None = None, **options: object
     ) -> None:
-        """Learn one event. This is `partial_fit` on a batch of one row.
+        """Learn one row. The result is that of `partial_fit` on a batch of that row.
 
         Parameters
         ----------
-        x
-            A dict of cells by column, a 1-D array, or one row of a sparse array.
-        y
-            Its label or value.
-        classes
-            All of a classifier's labels.
-        options
-            The row options, each a single value.
+        x : dict, array-like of shape (columns,) or sparse array of shape (1, columns)
+            The row. A dict maps the names of columns to numbers or text. A cell is missing if it
+            is None or NaN, or if the dict lacks its key.
+        y : str, int or float
+            The row's label or value.
+        classes : array-like of shape (classes,), optional
+            All of a classifier's labels. With three or more, give them in the first call.
+        **options : scalar
+            The row options of `fit`, each as a single value.
+
+        Raises
+        ------
+        InputError, LimitError
+            As in `partial_fit`. A key that was not among the first row's columns is an error.
         """
         with self._lock:
             learner, room = self._learner, DECLINED
@@ -77,7 +83,25 @@ class EventEstimator(OnlineEstimator):
         return read_event(cells, names)
 
     def set_params(self, **parameters: object) -> Self:
-        """Set parameters, as in scikit-learn. Under new ones, only `fit` can go on learning."""
+        """Set the estimator's parameters, as in scikit-learn.
+
+        Once a parameter has changed, `fit` must start afresh before any more can be learnt.
+
+        Parameters
+        ----------
+        **parameters
+            New values for the constructor's parameters. They are validated when learning starts.
+
+        Returns
+        -------
+        self
+            The estimator.
+
+        Raises
+        ------
+        ValueError
+            If a name is not that of a parameter.
+        """
         with self._lock:
             if self._learner and self._learner.events:
                 self._learner = self._learner.draft()

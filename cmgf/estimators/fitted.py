@@ -58,49 +58,56 @@ class Fitted(Lockable, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns."""
+        """The number of columns of X, as an int."""
         return self._state.encoder.width
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The columns' names, if the model learnt from frames or dicts."""
+        """The columns' names, of shape (columns,). A model of arrays lacks this attribute."""
         if (names := self._state.encoder.names) is None:
             raise AttributeError("feature_names_in_: the model was fitted on an array")
         return np.array(names, object)
 
     @property
     def column_kinds_(self) -> dict[str, str | None]:
-        """Each column's kind: "number", "category", or None if it has only been missing."""
+        """A dict from each column's name to its kind, "number" or "category".
+
+        The kind is None for a column whose cells have all been missing.
+        """
         encoder = self._state.encoder
         return {encoder.column_name(j): encoder.kind(j) for j in range(encoder.width)}
 
     @property
     @locked
     def n_rows_(self) -> int:
-        """How many rows have been learnt."""
+        """The number of rows that have been learnt, as an int."""
         return self._fitted.count
 
     @property
     @locked
     def log_evidence_(self) -> float:
-        """log p(y | X): EP's estimate after `fit`, plus each streamed row's log probability."""
+        """The log marginal likelihood, log p(y | X), as a float.
+
+        It is EP's estimate for the rows that `fit` revisited, plus the log predictive probability
+        of each row that was learnt in a single pass.
+        """
         return self._fitted.log_evidence
 
     @property
     @locked
     def drift_(self) -> float:
-        """The drift in use: under "auto", the rate that has predicted best of late."""
+        """The drift in use, as a float. With "auto", it is the rate that has lately done best."""
         return float(self._fitted.upkeep.rates(self._state)[np.argmax(self._state.scores)])
 
     @property
     def covariance_(self) -> str | int:
-        """The covariance in use: "dense", "diagonal" or a rank."""
+        """The form of the covariance in use: "dense", "diagonal", or its rank as an int."""
         state = self._state
         return (state.beliefs.rank or "diagonal") if state.encoder.is_compact else "dense"
 
     @property
     def n_weights_(self) -> int:
-        """The number of weights, which is more than `summary` lists for a very wide model."""
+        """The number of weights, as an int. It includes intercepts and hashed weights."""
         state = self._state
         hashed = state.encoder.hashed.buckets if state.encoder.hashed else 0
         return (state.encoder.named + hashed) * state.response.blocks
@@ -108,7 +115,13 @@ class Fitted(Lockable, BaseEstimator):
     @property
     @locked
     def posterior_(self) -> Belief:
-        """The belief about the weights, in the user's units: intercept first, then by column."""
+        """The posterior over the weights, whose `mean` has shape (n_weights_,).
+
+        It is a `Gaussian`, `DiagonalGaussian` or `LowRankGaussian`, according to `covariance_`, in
+        the units of the columns as they were given. The intercept comes first, then the terms in
+        the order of `summary`, then any hashed weights. With three or more classes, this layout
+        is repeated for each class.
+        """
         return self._posterior(self._state.encoder.shown_places(), correlated=True)
 
     def _posterior(self, places: Indices, correlated: bool) -> Belief:
@@ -129,37 +142,70 @@ class Fitted(Lockable, BaseEstimator):
 
     @locked
     def summary(self, level: float = 0.95) -> Summary:
-        """Each weight and its credible interval, in the user's units.
+        """List each weight with its credible interval, in the units of the columns as given.
 
-        A compact model leaves out hashed levels, and all but the commonest columns of an array.
+        A diagonal or low-rank model leaves out hashed levels, and lists at most 1,000 terms of an
+        array: those that were most often non-zero.
 
         Parameters
         ----------
-        level
-            The probability that an interval holds its weight.
+        level : float, default 0.95
+            The posterior probability of each central interval.
 
         Returns
         -------
-        A list with a dict for each weight, which prints as a table.
+        Summary
+            A list with a dict for each weight, which prints as a table.
+
+        Raises
+        ------
+        InputError
+            If `level` is not strictly between 0 and 1.
         """
         weights = posterior.listed_weights(self._state)
         places = np.array([weight.place for weight in weights], np.int64)
         return summarise(self._state, weights, self._posterior(places, correlated=False), level)
 
     def save(self, path: str | os.PathLike, notes: Document | None = None) -> None:
-        """Write the model, with no training row. `cmgf.load` reads it, and it can go on learning.
+        """Write the model to a file that holds no training rows.
+
+        The model that `cmgf.load` reads from it predicts the same and can continue learning. The
+        file does hold the names of columns and levels, and summary statistics of each column.
 
         Parameters
         ----------
-        path
-            The file, which is replaced whole or not at all.
-        notes
-            Any JSON data of yours, which comes back as `notes_`.
+        path : str or path-like
+            The file, which is replaced atomically.
+        notes : dict, optional
+            Any JSON data, which the loaded model has as `notes_`. By default, a model that was
+            itself loaded keeps its notes.
+
+        Raises
+        ------
+        InputError
+            If `notes` is not JSON data.
+        OSError
+            If the file cannot be written.
         """
         self._write(path, "model", notes)
 
     def checkpoint(self, path: str | os.PathLike, notes: Document | None = None) -> None:
-        """`save`, with the rows that an exact resume needs. Only its owner can read the file."""
+        """Write the model to a file from which learning resumes exactly as if it had not stopped.
+
+        Unlike the file of `save`, it holds some training rows, so only its owner can read it.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which is replaced atomically.
+        notes : dict, optional
+            Any JSON data, as in `save`.
+
+        Raises
+        ------
+        InputError, OSError
+            As in `save`.
+        """
         self._write(path, "checkpoint", notes)
 
     @locked

@@ -14,7 +14,27 @@ _NUMBERS = ("mean", "sd", "low", "high")
 
 
 class Summary(list[dict[str, Any]]):
-    """One dict a weight, which prints as a table. `pandas.DataFrame(summary)` takes it too."""
+    """A list with one dict for each weight, which prints as a table.
+
+    An estimator's `summary` returns it, and `pandas.DataFrame(summary)` makes a frame of it.
+    Each dict has these keys.
+
+    term : str
+        The weight's name, such as "intercept", "income", "plan=basic" or "income is missing".
+    column : str or None
+        The column that the term comes from, or None for an intercept.
+    level : str or None
+        The level of a categorical column that the term stands for.
+    class : str, int, float or None
+        The label of the weight's class if there are three or more classes, and otherwise None.
+    mean, sd : float
+        The weight's posterior mean and standard deviation.
+    low, high : float
+        The ends of its central credible interval.
+    scale : float
+        A typical change in the term: usually a numeric column's standard deviation, and 1 for an
+        indicator. Weights are comparable between terms once they are multiplied by it.
+    """
 
     def __repr__(self) -> str:
         names = [
