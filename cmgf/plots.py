@@ -22,7 +22,29 @@ _SHADES = LinearSegmentedColormap.from_list("classes", ["#B3D5E8", "white", "#F2
 
 
 def plot_data(points: Any, y: Any, axes: Axes | None = None, size: float = 14) -> Figure:
-    """Two-dimensional `points`, (rows, 2), marked by their labels 0 and 1."""
+    """Draw a scatter plot of two-dimensional points, marked by their binary labels.
+
+    Parameters
+    ----------
+    points : array-like of shape (rows, 2)
+        The coordinates of the points.
+    y : array-like of shape (rows,)
+        The labels, 0 or 1. A point with any other label is not drawn.
+    axes : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+    size : float, default 14
+        The area of a marker, in square typographic points.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    InputError
+        If `points` does not have two columns and a row for each label.
+    """
     points, y = np.asarray(points), np.asarray(y)
     if points.shape != (len(y), 2):
         raise InputError(f"points must have shape ({len(y)}, 2), not {points.shape}")
@@ -37,7 +59,28 @@ def plot_data(points: Any, y: Any, axes: Axes | None = None, size: float = 14) -
 
 
 def plot_posterior_predictive(posteriors: Mapping[str, Belief], points: Any, y: Any) -> Figure:
-    """P(y = 1) over the plane, a panel for each posterior over (intercept, w1, w2)."""
+    """Shade the plane by a logistic regression's P(y = 1), with a panel for each posterior.
+
+    The probability is averaged over the posterior, and has contour lines at 0.05, 0.5 and 0.95.
+
+    Parameters
+    ----------
+    posteriors : mapping from str to a belief
+        One or more panels' titles, each with a posterior over three weights: the intercept, and
+        one for each coordinate.
+    points, y : array-like of shapes (rows, 2) and (rows,)
+        The data to draw on top, as in `plot_data`. The points also set the extent of the plot.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A new figure.
+
+    Raises
+    ------
+    InputError
+        If a posterior does not have three weights, or `points` has the wrong shape.
+    """
     reach = 1.05 * np.abs(points).max()
     first, second = np.meshgrid(*[np.linspace(-reach, reach, 80)] * 2)
     grid = np.column_stack([np.ones(first.size), first.ravel(), second.ravel()])
@@ -58,7 +101,24 @@ def plot_posterior_predictive(posteriors: Mapping[str, Belief], points: Any, y: 
 
 
 def plot_convergence(runs: Mapping[str, Any], batch: Belief, bars: int = 6) -> Figure:
-    """Each weight's filtered mean, with bars of one standard deviation, beside the batch value."""
+    """Plot how each weight's filtered mean approaches a batch fit, with a panel for each weight.
+
+    Parameters
+    ----------
+    runs : mapping from str to FilterResult
+        The filters' results, by their names in the legend. Each must come from `keep="all"` or
+        `keep="variances"`, so that it has means and variances of shape (rows, weights).
+    batch : belief
+        The batch posterior, whose mean has shape (weights,). It is drawn as a dashed line in a
+        band of one standard deviation.
+    bars : int, default 6
+        About how many error bars, of one standard deviation, each run has.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A new figure.
+    """
     panels = _new_axes(len(batch.mean), width=3.8, height=3.4)
     for weight, axes in enumerate(panels):
         centre, sd = float(batch.mean[weight]), float(batch.variances[weight]) ** 0.5
@@ -88,7 +148,32 @@ def plot_convergence(runs: Mapping[str, Any], batch: Belief, bars: int = 6) -> F
 def plot_weight_paths(
     run: Any, names: Sequence[str] = (), times: Any = None, truth: Any = None, level: float = 0.95
 ) -> Figure:
-    """A panel for each named weight: its smoothed path and band, or else its filtered ones."""
+    """Plot each weight's mean and credible band over time, with a panel for each weight.
+
+    Parameters
+    ----------
+    run : FilterResult or SmootherResult
+        A result whose means have shape (rows, weights). The smoothed ones are drawn if it has
+        them, and otherwise the filtered ones.
+    names : sequence of str, optional
+        The names of the first weights, and only those are drawn. By default, all are drawn.
+    times : array-like of shape (rows,), optional
+        The time of each row. The default is its number, from 0.
+    truth : array-like of shape (rows, weights), optional
+        The true weights, which are drawn as dashed lines.
+    level : float, default 0.95
+        The probability of the band.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A new figure.
+
+    Raises
+    ------
+    InputError
+        If the run kept no history of its means, or `level` is not strictly between 0 and 1.
+    """
     if run.filtered_means is None:
         raise InputError("this run kept no history: filter with keep='all' or keep='variances'")
     kind = "smoothed" if hasattr(run, "smoothed_means") else "filtered"
@@ -124,7 +209,31 @@ def plot_forecast(
     levels: Sequence[float] = (0.5, 0.8, 0.95),
     axes: Axes | None = None,
 ) -> Figure:
-    """A fan of intervals for y, or its first output, after its `history`. `times` covers both."""
+    """Draw a fan chart of a forecast of y. If y has several outputs, the first is drawn.
+
+    Parameters
+    ----------
+    forecast : Forecast
+        What `refimpl.forecast` or `accel.forecast` returned, for some number of steps.
+    history : array-like of shape (past,), optional
+        The observations to draw before the forecast.
+    times : array-like of shape (past + steps,), optional
+        The times of the history and then of the forecast. The default counts from 0.
+    levels : sequence of float, default (0.5, 0.8, 0.95)
+        The probabilities of the central intervals.
+    axes : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the chart.
+
+    Raises
+    ------
+    InputError
+        If a level is not strictly between 0 and 1, or y is categorical and so has no interval.
+    """
     axes = axes or _new_axes(1, width=8, height=3.4)[0]
     y, past = forecast.y, len(history)
     mean = np.asarray(y.mean[:, 0] if isinstance(y, Gaussian) else y.mean())
