@@ -55,7 +55,7 @@ def load(path: str | os.PathLike, family: Family | None = None) -> Estimator | B
 def _model(contents: archive.Contents, family: Family | None) -> Estimator | Bandit:
     state = version1.upgraded(contents.state) if contents.version == 1 else contents.state
     if "arms" in state:
-        return Bandit.restored(state, contents.notes, family)
+        return Bandit._restored(state, contents.notes, family)
     estimator = estimator_around(schema.restored(state["learner"], family))
     estimator.notes_, estimator.resumable_ = contents.notes, contents.kind == "checkpoint"
     if not all(np.isfinite(row["mean"] + row["sd"]) for row in estimator.summary()):

@@ -3,12 +3,13 @@
 import copy
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from cmgf.arrays import Vector
 from cmgf.bandits.arms import Arms
+from cmgf.bandits.pending import Pending, Waiting
 from cmgf.bandits.policies import Decision, Policy
 from cmgf.estimators.building import Estimator, estimator_around
 from cmgf.estimators.classifier import OnlineClassifier
@@ -18,30 +19,47 @@ from cmgf.locking import Lockable, locked
 from cmgf.responses.table import BERNOULLI
 from cmgf.storage import archive
 from cmgf.storage.archive import Document
-from cmgf.storage.checking import floats, places, whole
 from refimpl import Family, InputError
 from refimpl.model.inspector import Inspector, whole_number
 
 _BLANK = "no context"
 
 
-class Waiting(NamedTuple):
-    """A decision that awaits its reward: its arm's number, the time elapsed, and its cells."""
-
-    arm: int
-    moment: float
-    cells: Vector
-
-
 class Bandit(Lockable):
-    """Chooses among `arms`, which are text or whole numbers, to earn the greatest reward.
+    """A contextual bandit, which chooses among arms so as to earn the greatest reward.
 
-    estimator: its parameters are those of each arm's model. The default, `OnlineClassifier()`,
-        is for rewards of 0 and 1; an `OnlineRegressor` is for amounts and counts.
-    policy: "ucb" ranks the arms by their score's upper bound; "thompson" by a draw of it.
-    exploration: multiplies each sd.
+    Each arm has its own dense Bayesian GLM of the reward, and its score is that model's linear
+    predictor. A call that raises `refimpl.InputError` changes nothing. Any number of threads may
+    share a bandit.
 
-    Any number of threads may share a bandit.
+    Parameters
+    ----------
+    arms : iterable of str or int
+        The names of two or more different arms, in a fixed order.
+    estimator : OnlineClassifier or OnlineRegressor, optional
+        An unfitted estimator, whose parameters every arm's model takes. The default,
+        `OnlineClassifier()`, is for rewards of 0 and 1. A regressor is for amounts and counts.
+    policy : "ucb" or "thompson", default "ucb"
+        "ucb" chooses the arm whose score has the greatest upper confidence bound. "thompson"
+        draws each score from its posterior, and chooses the greatest.
+    exploration : float, default 1.0
+        A factor, zero or more, on the standard deviation of every score.
+    seed : int, optional
+        The seed of the random draws.
+
+    Attributes
+    ----------
+    arms : tuple of str or int
+        The names of the arms.
+    pending : list of int
+        The ids of the decisions that await a reward.
+    notes_ : dict
+        The notes in the file that the bandit was loaded from. A new bandit's are empty.
+
+    Raises
+    ------
+    InputError
+        If a parameter is invalid, or the estimator is fitted, diagonal or low-rank.
     """
 
     def __init__(
@@ -66,12 +84,29 @@ class Bandit(Lockable):
         self._random = np.random.default_rng(
             seed if seed is None else whole_number("seed", seed, 0)
         )
-        self._next_id = 0
-        self._waiting: dict[int, Waiting] = {}
+        self._pending = Pending()
         self.notes_: Any = {}
 
     def decide_one(self, x: Any = None, time: Any = None) -> Decision:
-        """Choose an arm for a dict or a 1-D array, or with no context."""
+        """Choose an arm for one context.
+
+        Parameters
+        ----------
+        x : dict or array-like of shape (columns,), optional
+            The context, as in an estimator's `learn_one`. Give one for every decision or for none.
+        time : float or date, optional
+            The time of the decision; see `decide`.
+
+        Returns
+        -------
+        Decision
+            The choice, which is pending until it is rewarded or forgotten.
+
+        Raises
+        ------
+        InputError, LimitError
+            As in `decide`.
+        """
         with self._lock:
             x = {self._blank(): 0.0} if x is None else x
             if not (usual := self._models.scores_one(x)):
@@ -82,9 +117,28 @@ class Bandit(Lockable):
 
     @locked
     def decide(self, X: Any, times: Any = None) -> list[Decision]:
-        """Choose an arm for each row of an array or a data frame, each by draws of its own.
+        """Choose an arm for each of several contexts, with independent random draws.
 
-        With no context, X is the number of decisions.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, columns), or int
+            The contexts, as in an estimator's `fit`, but not sparse. If there are no contexts, it
+            is the number of decisions.
+        times : array-like of shape (rows,), optional
+            Numbers or dates (counted in days) that never decrease. They are ignored without
+            drift. Give them in every call or in none; by default, time counts decisions.
+
+        Returns
+        -------
+        list of Decision
+            A choice for each row, which is pending until it is rewarded or forgotten.
+
+        Raises
+        ------
+        InputError
+            If `X` or `times` is invalid, or the columns do not match the earlier ones.
+        LimitError
+            If an arm would have over 4,096 weights, or the models would not fit in memory.
         """
         return self._decide(self._table(X), times)
 
@@ -111,26 +165,53 @@ class Bandit(Lockable):
     def _decision(
         self, k: int, moment: float, cells: Vector, means: Vector, sds: Vector
     ) -> Decision:
-        id, self._next_id = self._next_id, self._next_id + 1
-        self._waiting[id] = Waiting(k, moment, cells)
+        id = self._pending.add(Waiting(k, moment, cells))
         return Decision(id, self.arms[k], means, sds, self.arms, self._policy)
 
     def reward_one(self, id: int, reward: float) -> None:
-        """Learn the reward of one decision."""
+        """Learn the reward of one pending decision.
+
+        Parameters
+        ----------
+        id : int
+            The decision's `id`.
+        reward : float
+            Its reward, as in `reward`.
+
+        Raises
+        ------
+        InputError
+            If the decision is not pending, or the reward is invalid.
+        """
         with self._lock:
-            waiting = self._waiting.get(id) if type(id) is int else None
+            waiting = self._pending.waiting.get(id) if type(id) is int else None
             if waiting and self._models.learn_one(waiting.arm, waiting.cells, reward):
-                del self._waiting[id]
+                del self._pending.waiting[id]
             else:
                 self.reward([id], [reward])
 
     @locked
     def reward(self, ids: Iterable[int], rewards: Any) -> None:
-        """Learn a reward for each decision, or one for all. An error changes nothing."""
-        ids = self._checked_ids(ids)
+        """Learn the rewards of pending decisions, in the order in which the decisions were made.
+
+        Parameters
+        ----------
+        ids : iterable of int
+            The `id` of each decision, in any order.
+        rewards : float or array-like of shape (decisions,)
+            One reward for all the decisions, or one for each. A reward is 0 or 1 if the estimator
+            is a classifier, and otherwise a value that the regressor's family allows.
+
+        Raises
+        ------
+        InputError
+            If a decision is not pending or is named twice, or the rewards are invalid.
+        """
+        ids = self._pending.checked_ids(ids)
         y = _checked_rewards(rewards, len(ids))
         if ids:
-            chosen, moments, cells = map(np.array, zip(*map(self._waiting.get, ids), strict=True))
+            decisions = [self._pending.waiting[id] for id in ids]
+            chosen, moments, cells = map(np.array, zip(*decisions, strict=True))
             rows = self._models.checked(cells, y)
             # Clicks come before silences do, and one pass over rows sorted by reward goes astray.
             order = np.argsort(ids)
@@ -139,7 +220,27 @@ class Bandit(Lockable):
 
     @locked
     def learn(self, X: Any, arms: Iterable[Any], rewards: Any, times: Any = None) -> Self:
-        """Learn from decisions that were made elsewhere, such as those in an old log."""
+        """Learn from decisions that were made elsewhere, such as those in an old log.
+
+        Parameters
+        ----------
+        X, times : shapes (rows, columns) and (rows,)
+            The contexts and their times, as in `decide`.
+        arms : iterable of str or int, of length rows
+            The arm that was chosen for each row.
+        rewards : float or array-like of shape (rows,)
+            The rewards, as in `reward`.
+
+        Returns
+        -------
+        self
+            The bandit.
+
+        Raises
+        ------
+        InputError, LimitError
+            As in `decide`, or if an arm is unknown, a reward is invalid or the lengths differ.
+        """
         codes, arms = {arm: k for k, arm in enumerate(self.arms)}, list(arms)
         for row, arm in enumerate(arms):
             if arm not in codes:
@@ -155,79 +256,95 @@ class Bandit(Lockable):
     @property
     @locked
     def pending(self) -> list[int]:
-        """The ids of the decisions that await a reward, oldest first."""
-        return list(self._waiting)
+        """A list of the ids of the decisions that await a reward, oldest first."""
+        return list(self._pending.waiting)
 
     @locked
     def forget(self, ids: Iterable[int]) -> None:
-        """Stop waiting for these decisions, and learn nothing from them."""
-        for id in self._checked_ids(ids):
-            del self._waiting[id]
+        """Stop waiting for the rewards of some decisions, and learn nothing from them.
 
-    def _checked_ids(self, ids: Iterable[Any]) -> list[int]:
-        found: dict[int, None] = {}
-        if not isinstance(ids, Iterable):
-            raise InputError(f"ids must be a list of decision ids, not {ids!r}")
-        for id in ids:
-            if not isinstance(id, int | float | np.integer) or isinstance(id, bool) or id % 1:
-                raise InputError(f"{id!r} is no decision id: pass the `id` of a decision")
-            if id in found:
-                raise InputError(f"decision {id} is named twice, and can have only one reward")
-            if id not in self._waiting:
-                made = 0 <= id < self._next_id
-                cause = "was already rewarded or forgotten" if made else "was never made"
-                raise InputError(f"decision {id} {cause}")
-            found[int(id)] = None
-        return list(found)
+        Parameters
+        ----------
+        ids : iterable of int
+            The `id` of each decision.
+
+        Raises
+        ------
+        InputError
+            If a decision is not pending, or is named twice.
+        """
+        for id in self._pending.checked_ids(ids):
+            del self._pending.waiting[id]
 
     @locked
     def estimator(self, arm: Any) -> Estimator:
-        """A copy of an arm's model, to predict with or to look at."""
+        """Copy an arm's model, to inspect it or to predict with it.
+
+        Parameters
+        ----------
+        arm : str or int
+            The arm's name.
+
+        Returns
+        -------
+        OnlineClassifier or OnlineRegressor
+            A fitted estimator that is independent of the bandit.
+
+        Raises
+        ------
+        InputError
+            If the arm is unknown, or the bandit has yet to make or learn from any decision.
+        """
         if arm not in self.arms or not self._models.learners:
             raise InputError(f"{arm!r} has no model: it must be an arm, after the first decision")
         return estimator_around(self._models.on_users_clock(self.arms.index(arm)))
 
     @locked
     def save(self, path: str | os.PathLike, notes: Document | None = None) -> None:
-        """Write all that `cmgf.load` needs to go on exactly. Only its owner can read the file."""
-        random, waiting = self._random.bit_generator.state["state"], self._waiting.values()
+        """Write a file from which `cmgf.load` gives a bandit that continues exactly as this would.
+
+        The file holds contexts, so only its owner can read it.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which is replaced atomically.
+        notes : dict, optional
+            Any JSON data, which the loaded bandit has as `notes_`. The default is its own `notes_`.
+
+        Raises
+        ------
+        InputError
+            If `notes` is not JSON data.
+        OSError
+            If the file cannot be written.
+        """
+        random = self._random.bit_generator.state["state"]
         state = {
             "arms": self.arms,
             "policy": self._policy.name,
             "exploration": self._policy.exploration,
             "random": [random["state"], random["inc"]],
-            "next_id": self._next_id,
-            "waiting": {
-                "ids": np.array(list(self._waiting)),
-                "arms": np.array([each.arm for each in waiting]),
-                "moments": np.array([each.moment for each in waiting]),
-                "cells": np.array([each.cells for each in waiting]),
-            },
+            **self._pending.described(),
         }
         self._models = self._models.draft()
         notes = self.notes_ if notes is None else notes
         archive.write(path, "checkpoint", state | self._models.described(), notes)
 
     @classmethod
-    def restored(cls, state: Document, notes: Document, family: Family | None) -> Self:
+    def _restored(cls, state: Document, notes: Document, family: Family | None) -> Self:
         """The bandit that `save` described. `cmgf.load` calls this."""
         bandit = cls(state["arms"], None, state["policy"], state["exploration"])
         bandit._models = Arms.restored(state, len(bandit.arms), family)
-        bandit._next_id, bandit.notes_ = whole(state["next_id"]), notes
+        bandit._pending, bandit.notes_ = Pending.restored(state, bandit._models), notes
         generator = bandit._random.bit_generator
         position = dict(zip(("state", "inc"), state["random"], strict=True))
         generator.state = {**generator.state, "state": position}
-        waiting = state["waiting"]
-        if len(ids := places(waiting["ids"], bandit._next_id).tolist()):
-            arms = places(waiting["arms"], len(bandit.arms)).tolist()
-            cells = floats(waiting["cells"], len(ids), bandit._models.encoder.width)
-            decisions = map(Waiting, arms, waiting["moments"].tolist(), cells)
-            bandit._waiting = dict(zip(ids, decisions, strict=True))
         return bandit
 
     @locked
     def __getstate__(self) -> dict[str, object]:
-        copies = {"_waiting": dict(self._waiting), "_random": copy.deepcopy(self._random)}
+        copies = {"_pending": self._pending.copy(), "_random": copy.deepcopy(self._random)}
         state = vars(self) | copies | {"_models": self._models.copy()}
         del state["_lock"]
         return state

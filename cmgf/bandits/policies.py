@@ -78,7 +78,22 @@ def chances_of_greatest(means: Array, sds: Array) -> Array:
 
 @dataclass(slots=True, eq=False)
 class Decision:
-    """One choice. `means` and `sds` describe each arm's score, which is its linear predictor."""
+    """One choice of an arm, as `Bandit.decide` and `Bandit.decide_one` return it.
+
+    Attributes
+    ----------
+    id : int
+        The number by which to reward or forget the decision.
+    arm : str or int
+        The chosen arm.
+    means, sds : ndarray of shape (arms,)
+        The mean and standard deviation of each arm's score (its linear predictor) when the choice
+        was made, in the order of `Bandit.arms`.
+    probability : float
+        The probability that the chosen arm had of being chosen.
+    probabilities : dict
+        That probability for every arm.
+    """
 
     id: int
     arm: Any
@@ -89,13 +104,13 @@ class Decision:
 
     @property
     def probabilities(self) -> dict[Any, float]:
-        """How likely each arm was to be chosen. Later learning does not change it."""
+        """A dict from each arm to its probability of being chosen when the choice was made."""
         chances = self._policy.probabilities(self.means, self.sds)
         return dict(zip(self._arms, chances.tolist(), strict=True))
 
     @property
     def probability(self) -> float:
-        """How likely the chosen arm was, which is never 0."""
+        """The probability that the chosen arm had, as a float. It is never 0."""
         return self.probabilities[self.arm] or 1e-18
 
     def __repr__(self) -> str:
