@@ -5,23 +5,25 @@ Save it with `figure.savefig(path)`; none of them needs a screen.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from refimpl import Bernoulli, Gaussian, InputError, posterior_predictive
-from refimpl.model.arrays import Array
 from refimpl.model.gaussians import Belief
+from refimpl.model.results import FilterResult, Forecast
 
 # Okabe and Ito's palette, which readers with any common colour vision can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _SHADES = LinearSegmentedColormap.from_list("classes", ["#B3D5E8", "white", "#F2CFB3"])
 
 
-def plot_data(points: Any, y: Any, axes: Axes | None = None, size: float = 14) -> Figure:
+def plot_data(
+    points: ArrayLike, y: ArrayLike, axes: Axes | None = None, size: float = 14
+) -> Figure:
     """Draw a scatter plot of two-dimensional points, marked by their binary labels.
 
     Parameters
@@ -50,15 +52,25 @@ def plot_data(points: Any, y: Any, axes: Axes | None = None, size: float = 14) -
         raise InputError(f"points must have shape ({len(y)}, 2), not {points.shape}")
     axes = axes or _new_axes(1, width=5, height=4.6)[0]
     for label, marker in enumerate("o^"):
-        style: Any = {"color": COLOURS[label], "edgecolors": "white", "linewidths": size / 50}
         first, second = points[y == label].T
-        axes.scatter(first, second, size, marker=marker, label=f"$y = {label}$", **style)
+        axes.scatter(
+            first,
+            second,
+            size,
+            marker=marker,
+            label=f"$y = {label}$",
+            color=COLOURS[label],
+            edgecolors="white",
+            linewidths=size / 50,
+        )
     axes.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
     axes.legend(loc="lower left", markerscale=1.5, handletextpad=0.1)
     return _figure(axes)
 
 
-def plot_posterior_predictive(posteriors: Mapping[str, Belief], points: Any, y: Any) -> Figure:
+def plot_posterior_predictive(
+    posteriors: Mapping[str, Belief], points: ArrayLike, y: ArrayLike
+) -> Figure:
     """Shade the plane by a logistic regression's P(y = 1), with a panel for each posterior.
 
     The probability is averaged over the posterior, and has contour lines at 0.05, 0.5 and 0.95.
@@ -100,7 +112,7 @@ def plot_posterior_predictive(posteriors: Mapping[str, Belief], points: Any, y: 
     return figure
 
 
-def plot_convergence(runs: Mapping[str, Any], batch: Belief, bars: int = 6) -> Figure:
+def plot_convergence(runs: Mapping[str, FilterResult], batch: Belief, bars: int = 6) -> Figure:
     """Plot how each weight's filtered mean approaches a batch fit, with a panel for each weight.
 
     Parameters
@@ -132,9 +144,15 @@ def plot_convergence(runs: Mapping[str, Any], batch: Belief, bars: int = 6) -> F
             step = max(len(means) // bars, 1)
             # Each run's bars start a little later, so that they do not hide one another.
             every = (index + 1) * step // (len(runs) + 1), step
-            style: Any = {"color": COLOURS[index % len(COLOURS)], "lw": 1.2, "elinewidth": 0.8}
             axes.errorbar(
-                np.arange(len(means)) + 1, means, sds, errorevery=every, label=name, **style
+                np.arange(len(means)) + 1,
+                means,
+                sds,
+                errorevery=every,
+                label=name,
+                color=COLOURS[index % len(COLOURS)],
+                lw=1.2,
+                elinewidth=0.8,
             )
         axes.set(title=f"$w_{{{weight}}}$", xlabel="rows seen")
     figure = _figure(panels[0])
@@ -146,7 +164,11 @@ def plot_convergence(runs: Mapping[str, Any], batch: Belief, bars: int = 6) -> F
 
 
 def plot_weight_paths(
-    run: Any, names: Sequence[str] = (), times: Any = None, truth: Any = None, level: float = 0.95
+    run: FilterResult,
+    names: Sequence[str] = (),
+    times: ArrayLike | None = None,
+    truth: ArrayLike | None = None,
+    level: float = 0.95,
 ) -> Figure:
     """Plot each weight's mean and credible band over time, with a panel for each weight.
 
@@ -203,9 +225,9 @@ def plot_weight_paths(
 
 
 def plot_forecast(
-    forecast: Any,
-    history: Any = (),
-    times: Any = None,
+    forecast: Forecast,
+    history: ArrayLike = (),
+    times: ArrayLike | None = None,
     levels: Sequence[float] = (0.5, 0.8, 0.95),
     axes: Axes | None = None,
 ) -> Figure:
@@ -235,7 +257,7 @@ def plot_forecast(
         If a level is not strictly between 0 and 1, or y is categorical and so has no interval.
     """
     axes = axes or _new_axes(1, width=8, height=3.4)[0]
-    y, past = forecast.y, len(history)
+    y, past = forecast.y, len(np.asarray(history))
     mean = np.asarray(y.mean[:, 0] if isinstance(y, Gaussian) else y.mean())
     times = np.arange(past + len(mean)) if times is None else np.asarray(times)
     axes.plot(
@@ -243,8 +265,16 @@ def plot_forecast(
     )
     for index, level in enumerate(sorted(levels, reverse=True)):
         band = [np.reshape(edge, (len(mean), -1))[:, 0] for edge in y.interval(level)]
-        style: Any = {"color": COLOURS[0], "alpha": 0.15 + 0.1 * index, "lw": 0}
-        axes.fill_between(times[past:], band[0], band[1], label=f"{level:.0%}", **style)
+        alpha = 0.15 + 0.1 * index
+        axes.fill_between(
+            times[past:],
+            band[0],
+            band[1],
+            label=f"{level:.0%}",
+            color=COLOURS[0],
+            alpha=alpha,
+            lw=0,
+        )
     axes.plot(times[past:], mean, color=COLOURS[0], label="mean")
     axes.set(xlabel="time", ylabel="y")
     axes.margins(x=0)
@@ -262,5 +292,7 @@ def _new_axes(count: int, width: float, height: float, across: int = 3) -> list[
     return panels
 
 
-def _figure(axes: Axes) -> Array:
-    return axes.get_figure(root=True)
+def _figure(axes: Axes) -> Figure:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    return figure
