@@ -1,11 +1,13 @@
 """A learner for each arm, and what they share: the encoder, the clock and the rewards' spread."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from cmgf.arrays import Floats, Indices, Matrix, Vector
+from cmgf.bandits.policies import Arm
 from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table
@@ -200,6 +202,16 @@ class Arms:
         response, rewards = targets.restored(document["response"], family), document["rewards"]
         elapsed = float(document["elapsed"])
         return cls(options, response, size, learners, clock, elapsed, schema.stats(rewards, 1))
+
+
+def checked_names(arms: object) -> tuple[Arm, ...]:
+    """The arms' names, as plain Python values."""
+    if isinstance(arms, str | set | frozenset) or not isinstance(arms, Iterable):
+        raise InputError(f"arms must be a list of names, in a fixed order, not {arms!r}")
+    arms = tuple(arm.item() if isinstance(arm, np.generic) else arm for arm in arms)
+    if not all(isinstance(arm, str | int) for arm in arms) or len(set(arms)) < max(len(arms), 2):
+        raise InputError(f"arms must be two or more different texts or whole numbers, not {arms}")
+    return arms
 
 
 def _shown(learner: Learner, encoder: Encoder, cells: Matrix, is_first: bool) -> Learner:

@@ -3,14 +3,15 @@
 import copy
 import os
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cmgf.arrays import Vector
-from cmgf.bandits.arms import Arms
+from cmgf.bandits.arms import Arms, checked_names
 from cmgf.bandits.pending import Pending, Waiting
-from cmgf.bandits.policies import Decision, Policy
+from cmgf.bandits.policies import Arm, Decision, Policy
 from cmgf.estimators.building import Estimator, estimator_around
 from cmgf.estimators.classifier import OnlineClassifier
 from cmgf.features.frames import Table, read_event, read_table
@@ -64,13 +65,13 @@ class Bandit(Lockable):
 
     def __init__(
         self,
-        arms: Iterable[Any],
+        arms: Iterable[Arm],
         estimator: Estimator | None = None,
         policy: str = "ucb",
         exploration: float = 1.0,
         seed: int | None = None,
     ) -> None:
-        self.arms, self._policy = _checked_arms(arms), Policy.checked(policy, exploration)
+        self.arms, self._policy = checked_names(arms), Policy.checked(policy, exploration)
         estimator = OnlineClassifier() if estimator is None else estimator
         if not isinstance(estimator, Estimator) or estimator.__sklearn_is_fitted__():
             raise InputError(
@@ -85,9 +86,9 @@ class Bandit(Lockable):
             seed if seed is None else whole_number("seed", seed, 0)
         )
         self._pending = Pending()
-        self.notes_: Any = {}
+        self.notes_: Document = {}
 
-    def decide_one(self, x: Any = None, time: Any = None) -> Decision:
+    def decide_one(self, x: object = None, time: object = None) -> Decision:
         """Choose an arm for one context.
 
         Parameters
@@ -116,7 +117,7 @@ class Bandit(Lockable):
             return self._decision(int(chosen), 0.0, cells, means, sds)
 
     @locked
-    def decide(self, X: Any, times: Any = None) -> list[Decision]:
+    def decide(self, X: object, times: object = None) -> list[Decision]:
         """Choose an arm for each of several contexts, with independent random draws.
 
         Parameters
@@ -142,7 +143,7 @@ class Bandit(Lockable):
         """
         return self._decide(self._table(X), times)
 
-    def _table(self, X: Any) -> Table:
+    def _table(self, X: object) -> Table:
         if isinstance(X, int | np.integer):
             return Table(np.zeros((whole_number("X", X, 0), 1)), (self._blank(),), {})
         return read_table(X)
@@ -153,7 +154,7 @@ class Bandit(Lockable):
             raise InputError("the earlier decisions had a context, so this one needs it too")
         return _BLANK
 
-    def _decide(self, table: Table, times: Any) -> list[Decision]:
+    def _decide(self, table: Table, times: object) -> list[Decision]:
         models, rows, moments = self._models.shown(table, times)
         if not len(rows):
             return []
@@ -191,7 +192,7 @@ class Bandit(Lockable):
                 self.reward([id], [reward])
 
     @locked
-    def reward(self, ids: Iterable[int], rewards: Any) -> None:
+    def reward(self, ids: Iterable[int], rewards: ArrayLike) -> None:
         """Learn the rewards of pending decisions, in the order in which the decisions were made.
 
         Parameters
@@ -219,7 +220,9 @@ class Bandit(Lockable):
             self.forget(ids)
 
     @locked
-    def learn(self, X: Any, arms: Iterable[Any], rewards: Any, times: Any = None) -> Self:
+    def learn(
+        self, X: object, arms: Iterable[Arm], rewards: ArrayLike, times: object = None
+    ) -> Self:
         """Learn from decisions that were made elsewhere, such as those in an old log.
 
         Parameters
@@ -277,7 +280,7 @@ class Bandit(Lockable):
             del self._pending.waiting[id]
 
     @locked
-    def estimator(self, arm: Any) -> Estimator:
+    def estimator(self, arm: Arm) -> Estimator:
         """Copy an arm's model, to inspect it or to predict with it.
 
         Parameters
@@ -348,15 +351,6 @@ class Bandit(Lockable):
         state = vars(self) | copies | {"_models": self._models.copy()}
         del state["_lock"]
         return state
-
-
-def _checked_arms(arms: Any) -> tuple[Any, ...]:
-    if isinstance(arms, str | set | frozenset) or not isinstance(arms, Iterable):
-        raise InputError(f"arms must be a list of names, in a fixed order, not {arms!r}")
-    arms = tuple(arm.item() if isinstance(arm, np.generic) else arm for arm in arms)
-    if not all(isinstance(arm, str | int) for arm in arms) or len(set(arms)) < max(len(arms), 2):
-        raise InputError(f"arms must be two or more different texts or whole numbers, not {arms}")
-    return arms
 
 
 def _checked_rewards(rewards: object, count: int) -> Vector:

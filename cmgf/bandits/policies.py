@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_ndtr, ndtr
 
+from cmgf.arrays import Floats, Vector
 from refimpl import InputError
-from refimpl.model.arrays import Array
+
+Arm = str | int  # an arm's name
 
 POLICIES = ("thompson", "ucb")
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -23,20 +26,20 @@ class Policy(NamedTuple):
     exploration: float
 
     @classmethod
-    def checked(cls, name: Any, exploration: Any) -> Self:
+    def checked(cls, name: object, exploration: object) -> Self:
         if not isinstance(name, str) or name not in POLICIES:
             raise InputError(f"policy must be one of {POLICIES}, not {name!r}")
         if not isinstance(exploration, Real) or not 0 <= float(exploration) < 1e6:
             raise InputError(f"exploration must be from 0 up to 1e6, not {exploration!r}")
         return cls(name, float(exploration))
 
-    def choices(self, means: Array, sds: Array, draws: Array) -> Array:
+    def choices(self, means: Floats, sds: Floats, draws: Floats) -> NDArray[np.intp]:
         """The chosen arms, given standard normal `draws`. The arms are on the last axis."""
         if self.name == "thompson":
             return (means + self._spreads(means, sds) * draws).argmax(-1)
         return np.lexsort((draws, self._bounds(means, sds)))[..., -1]
 
-    def probabilities(self, means: Array, sds: Array) -> Array:
+    def probabilities(self, means: Vector, sds: Vector) -> Vector:
         """How likely `choices` is to pick each arm, for one context."""
         if self.name == "thompson":
             return chances_of_greatest(means, self._spreads(means, sds))
@@ -44,18 +47,18 @@ class Policy(NamedTuple):
         leaders = bounds == bounds.max()
         return leaders / leaders.sum()
 
-    def _bounds(self, means: Array, sds: Array) -> Array:
+    def _bounds(self, means: Floats, sds: Floats) -> Floats:
         # With a fixed multiple of its sd, an arm that began unluckily might never be tried again.
         logs = np.log(sds + 1e-200)
         neglect = logs - np.minimum.reduce(logs, axis=-1, keepdims=True)
         return means + self.exploration * sds * np.sqrt(np.maximum(1, 2 * neglect))
 
-    def _spreads(self, means: Array, sds: Array) -> Array:
+    def _spreads(self, means: Floats, sds: Floats) -> Floats:
         # A draw must survive being added to its mean, or the first of tied arms would always win.
         return self.exploration * sds + (1e-10 * abs(means) + 1e-200)
 
 
-def chances_of_greatest(means: Array, sds: Array) -> Array:
+def chances_of_greatest(means: Vector, sds: Vector) -> Vector:
     """P(k) = integral of N(t; mean_k, sd_k^2) prod_{j != k} Phi((t - mean_j) / sd_j) dt.
 
     A well-known arm is a sharp step beside a doubtful one, so each arm brings panels of about its
@@ -96,14 +99,14 @@ class Decision:
     """
 
     id: int
-    arm: Any
-    means: Array
-    sds: Array
-    _arms: tuple[Any, ...]
+    arm: Arm
+    means: Vector
+    sds: Vector
+    _arms: tuple[Arm, ...]
     _policy: Policy
 
     @property
-    def probabilities(self) -> dict[Any, float]:
+    def probabilities(self) -> dict[Arm, float]:
         """A dict from each arm to its probability of being chosen when the choice was made."""
         chances = self._policy.probabilities(self.means, self.sds)
         return dict(zip(self._arms, chances.tolist(), strict=True))

@@ -1,19 +1,36 @@
 """A model's weights as plain data."""
 
 from itertools import product
-from typing import Any
+from typing import Final, TypedDict
 
 import numpy as np
 
 from cmgf.features.terms import NO_COLUMN, Weight
 from cmgf.learning.posterior import usual_steps
 from cmgf.learning.state import State
+from cmgf.responses.labels import Label
 from refimpl.model.gaussians import Belief
 
-_NUMBERS = ("mean", "sd", "low", "high")
+_NUMBERS: Final = ("mean", "sd", "low", "high")
+
+# One row of a `Summary`, which describes the keys. A class statement could not have "class" as one.
+SummaryRow = TypedDict(
+    "SummaryRow",
+    {
+        "term": str,
+        "column": str | None,
+        "level": str | None,
+        "class": Label,
+        "mean": float,
+        "sd": float,
+        "low": float,
+        "high": float,
+        "scale": float,
+    },
+)
 
 
-class Summary(list[dict[str, Any]]):
+class Summary(list[SummaryRow]):
     """A list with one dict for each weight, which prints as a table.
 
     An estimator's `summary` returns it, and `pandas.DataFrame(summary)` makes a frame of it.
@@ -57,6 +74,17 @@ def summarise(state: State, weights: list[Weight], posterior: Belief, level: flo
     summary, terms = Summary(), product(classes, zip(weights, scales, strict=True))
     for (label, (weight, scale)), values in zip(terms, np.transpose(numbers).tolist(), strict=True):
         column = None if weight.column == NO_COLUMN else state.encoder.column_name(weight.column)
-        row = {"term": weight.name, "column": column, "level": weight.level, "class": label}
-        summary.append(row | dict(zip(_NUMBERS, values, strict=True)) | {"scale": scale})
+        mean, sd, low, high = values
+        row: SummaryRow = {
+            "term": weight.name,
+            "column": column,
+            "level": weight.level,
+            "class": label,
+            "mean": mean,
+            "sd": sd,
+            "low": low,
+            "high": high,
+            "scale": scale,
+        }
+        summary.append(row)
     return summary

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
-from refimpl.model.arrays import Array
 
 _NUMBERS = (float, int, Real, Decimal, np.bool_)
 
@@ -25,7 +24,7 @@ class Table:
     cells of a SciPy sparse X are a CSR array.
     """
 
-    cells: Array
+    cells: Matrix | sparse.csr_array
     names: tuple[str, ...] | None
     levels: dict[int, list[str]]
 
@@ -37,7 +36,7 @@ class Table:
         return sparse.issparse(self.cells)
 
 
-def read_table(X: Any, wanted: tuple[str, ...] | None = None) -> Table:
+def read_table(X: object, wanted: tuple[str, ...] | None = None) -> Table:
     """`X` as a table. A frame's columns that are not `wanted` are left unread."""
     if isinstance(X, Table):
         return X
@@ -73,15 +72,15 @@ def read_event(x: object, names: tuple[str, ...] | None) -> Table:
     return _checked(Table(cells, tuple(given), levels), missing=True)
 
 
-def level_name(cell: Any) -> str:
+def level_name(cell: object) -> str:
     """A category's name. 2 and 2.0 share one, since a missing cell turns integers into floats."""
     if isinstance(cell, Real) and not isinstance(cell, bool | int) and float(cell).is_integer():
         return str(int(float(cell)))
     return str(cell)
 
 
-def _matrix(X: Any) -> Array:
-    if np.ma.isMaskedArray(X):
+def _matrix(X: object) -> Matrix:
+    if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, list | tuple) and not X:
         return np.empty((0, 0))
@@ -92,7 +91,7 @@ def _matrix(X: Any) -> Array:
         raise InputError(f"X: {error}{cure}") from None
 
 
-def _compressed(X: Any) -> sparse.csr_array:
+def _compressed(X: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
     """X with no repeated entry and no stored zero. The user's own arrays are never changed."""
     if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
         raise InputError(f"a sparse X needs rows and columns of real numbers; it is {X!r}")
@@ -104,7 +103,7 @@ def _compressed(X: Any) -> sparse.csr_array:
     return cells
 
 
-def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
+def _read_column(column: nw.Series) -> tuple[Vector, list[str] | None]:
     dtype = column.dtype
     if dtype == nw.Float64:
         return column.to_numpy(), None
@@ -129,17 +128,19 @@ def _read_column(column: nw.Series) -> tuple[Array, list[str] | None]:
     return cells, [level_name(value) for value in values]
 
 
-def _read_objects(name: str, values: list) -> tuple[list[float], list[str] | None]:
+def _read_objects(name: str, values: list[object]) -> tuple[list[float], list[str] | None]:
     """The cell for each of a column's different values, and its levels if any value is text."""
     if any(isinstance(value, str) for value in values):
         return list(range(len(values))), [level_name(value) for value in values]
+    cells = []
     for value in values:
         if value is not None and not isinstance(value, _NUMBERS):
             raise InputError(f"column {name!r} holds {value!r}: it must hold numbers or text")
-    return [np.nan if value is None else float(value) for value in values], None
+        cells.append(np.nan if value is None else float(value))
+    return cells, None
 
 
-def _factorised(column: nw.Series) -> tuple[list[Any], Array]:
+def _factorised(column: nw.Series) -> tuple[list[object], Indices]:
     """The different values of a column with no missing cell, and each cell's index among them."""
     if column.implementation.is_pandas_like():
         codes, values = column.to_native().factorize()
@@ -159,7 +160,7 @@ def _factorised(column: nw.Series) -> tuple[list[Any], Array]:
 
 
 def _checked(table: Table, missing: bool) -> Table:
-    cells = table.cells.data[None] if table.is_sparse else table.cells
+    cells = table.cells if isinstance(table.cells, np.ndarray) else table.cells.data[None]
     flat = cells.ravel(order="K")
     with np.errstate(all="ignore"):
         # One product finds that all is well far sooner than a look at every cell does.
@@ -170,7 +171,7 @@ def _checked(table: Table, missing: bool) -> Table:
         return table
     row, j = np.argwhere(bad)[0]
     value = cells[row, j]
-    if table.is_sparse:
+    if not isinstance(table.cells, np.ndarray):
         row, j = np.searchsorted(table.cells.indptr, j, side="right") - 1, table.cells.indices[j]
     column = repr(table.names[j]) if table.names else j
     if np.isnan(value):

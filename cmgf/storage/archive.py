@@ -14,7 +14,8 @@ from refimpl import InputError
 FORMAT, VERSION = "cmgf", 2
 _HEADER = "header.json"
 
-# JSON data, in which an array may stand for any value. Whoever reads one checks what it holds.
+# JSON data, in which an array may stand for any value. The values come from a file, so they have no
+# static type, and whoever reads one checks what it holds.
 Document: TypeAlias = dict[str, Any]
 
 
