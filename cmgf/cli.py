@@ -5,15 +5,18 @@ import io
 import logging
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, cast, get_args
 
 from cmgf import SHARDING_MODULES
 from cmgf.commands.wording import printable
 from cmgf.limits import MAX_RANK
+
+if TYPE_CHECKING:
+    from cmgf.commands.notes import FitOptions
 
 _INSTALL = 'The command line needs the app extra: pip install ".[app]"'
 _INSTALL_DASK = '--workers and --scheduler need the dask extra: pip install ".[dask]"'
@@ -57,11 +60,26 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
-def _option(text: str, panel: str | None, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **settings)
+def _option(
+    text: str,
+    panel: str | None,
+    *names: str,
+    metavar: str | None = None,
+    min: int | None = None,
+    callback: Callable[..., object] | None = None,
+) -> typer.models.OptionInfo:
+    return typer.Option(
+        *names,
+        help=text,
+        rich_help_panel=panel,
+        show_default=False,
+        metavar=metavar,
+        min=min,
+        callback=callback,
+    )
 
 
-def _column(text: str, *names: str) -> Any:
+def _column(text: str, *names: str) -> typer.models.OptionInfo:
     return _option(
         text, "Columns (by name, by number from 1, or first or last)", *names, metavar="COLUMN"
     )
@@ -192,7 +210,9 @@ def fit(
         "covariance": covariance,
         "checkpoint_every": checkpoint_every,
     }
-    given = {name: value for name, value in options.items() if value not in (None, [])}
+    given = cast(
+        "FitOptions", {name: value for name, value in options.items() if value not in (None, [])}
+    )
     dialect = Dialect(separator, header, decimal, dates, encoding)
     if workers is None and scheduler is None:
         view = fit.fit(file, dialect, given, output, checkpoint, resume)

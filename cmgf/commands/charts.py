@@ -2,7 +2,6 @@
 
 import base64
 import io
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from cmgf.commands.history import History, label
+from cmgf.estimators.summary import SummaryRow
 
 _BLUE, _GREY, _ORANGE = "#1f63b5", "#6b7280", "#c2570c"
 _GROUPS = 12
@@ -34,12 +34,13 @@ def _over_rows(axes: Axes, history: History) -> None:
 
 def _address(axes: Axes) -> str:
     image = io.BytesIO()
-    figure: Any = axes.figure
+    figure = axes.figure
+    assert isinstance(figure, Figure)
     figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def path(history: History, weight: dict[str, Any]) -> str:
+def path(history: History, weight: SummaryRow) -> str:
     """One weight's mean and 95% band as the rows came, and its final value."""
     j = history.terms.index(label(weight))
     pairs = [(taken[j] if j < len(taken) else []) or [np.nan] * 2 for taken in history.snapshots]

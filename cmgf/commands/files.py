@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import cmgf
+from cmgf.estimators.building import Estimator
 from refimpl.model.errors import InputError
 
 
@@ -30,10 +30,10 @@ def check_output(path: Path | None, *others: Path | None) -> None:
             raise InputError(f"{path} has another use in this command. Name a different file")
 
 
-def load_model(path: Path) -> Any:
+def load_model(path: Path) -> Estimator:
     """The estimator in a file."""
     model = cmgf.load(path)
-    if not hasattr(model, "covariance_"):
+    if not isinstance(model, Estimator):
         raise InputError(f"{path} holds a bandit, which only Python can use: see cmgf.load")
     return model
 

@@ -1,17 +1,17 @@
 """`cmgf fit`: a new model of a table, or a saved one that goes on learning."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import cmgf
 from cmgf.commands import terminal
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.files import check_output, load_model, reading
 from cmgf.commands.learning import Training
-from cmgf.commands.notes import Notes
-from cmgf.commands.overview import overview
+from cmgf.commands.notes import FitOptions, Notes
+from cmgf.commands.overview import Overview, overview
 from cmgf.commands.wording import counted
+from cmgf.estimators.building import Estimator
 from cmgf.tables.choosing import adapt, choose
 from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
@@ -19,7 +19,7 @@ from cmgf.tables.table import Dialect, Table
 from cmgf.tables.targets import Choices
 from refimpl.model.errors import InputError
 
-DEFAULTS: dict[str, Any] = {
+DEFAULTS: FitOptions = {
     "drift": 0.0,
     "prior_variance": "auto",
     "covariance": "auto",
@@ -30,11 +30,11 @@ DEFAULTS: dict[str, Any] = {
 def fit(
     path: Path,
     dialect: Dialect,
-    options: dict[str, Any],
+    options: FitOptions,
     output: Path | None,
     checkpoint: Path | None,
     resume: Path | None,
-) -> dict[str, Any]:
+) -> Overview:
     """Learn the table, save the model and describe it. `options` are those that the user gave."""
     if not path.exists() and any(mark in str(path) for mark in "*?["):
         raise InputError(f"no file is named {path}. To fit all that match it, pass --workers N")
@@ -67,18 +67,30 @@ def fit(
 
 
 def _start(
-    path: Path, dialect: Dialect, options: dict[str, Any]
-) -> tuple[Any, Notes, Table, Survey]:
+    path: Path, dialect: Dialect, options: FitOptions
+) -> tuple[Estimator, Notes, Table, Survey]:
     table = Table(path, dialect, [options["target"]] if options.get("target") else [])
-    named = {"target": table.names[0]} if table.is_svmlight else {}
-    options = named | options
+    if table.is_svmlight:
+        options = FitOptions(target=table.names[0]) | options
     schema, survey = choose(table, choices_of(table, options))
     return new_model(schema, options), Notes(schema, options), table, survey
 
 
-def choices_of(table: Table, options: dict[str, Any]) -> Choices:
+def choices_of(table: Table, options: FitOptions) -> Choices:
     """What the options say about the table's columns."""
-    choices = Choices(**{field.name: options.get(field.name) for field in fields(Choices)})
+    choices = Choices(
+        target=options.get("target"),
+        family=options.get("family"),
+        classes=options.get("classes"),
+        columns=options.get("columns"),
+        ignore=options.get("ignore"),
+        categorical=options.get("categorical"),
+        time=options.get("time"),
+        exposure=options.get("exposure"),
+        trials=options.get("trials"),
+        weight=options.get("weight"),
+        covariance=options.get("covariance"),
+    )
     if choices.target is None:
         raise InputError(f"name the column to predict with --target: {', '.join(table.names[:30])}")
     if choices.time and options["drift"] == 0:
@@ -86,14 +98,14 @@ def choices_of(table: Table, options: dict[str, Any]) -> Choices:
     return choices
 
 
-def new_model(schema: Schema, options: dict[str, Any]) -> Any:
+def new_model(schema: Schema, options: FitOptions) -> Estimator:
     """The estimator that the schema and the options call for."""
-    settings = {"drift": options["drift"], "prior_variance": options["prior_variance"]}
-    covariance = options["covariance"]
-    settings["covariance"] = "diagonal" if covariance == "auto" and schema.wide else covariance
+    variance, drift, covariance = options["prior_variance"], options["drift"], options["covariance"]
+    if covariance == "auto" and schema.wide:
+        covariance = "diagonal"
     if schema.classes is None:
-        return cmgf.OnlineRegressor(family=schema.family, **settings)
-    return cmgf.OnlineClassifier(**settings)
+        return cmgf.OnlineRegressor(schema.family, variance, drift, covariance=covariance)
+    return cmgf.OnlineClassifier(variance, drift, covariance=covariance)
 
 
 def unsaved(path: Path | None) -> list[str]:
@@ -102,7 +114,7 @@ def unsaved(path: Path | None) -> list[str]:
 
 
 def _take_up(
-    model: Any, path: Path, dialect: Dialect, options: dict[str, Any]
+    model: Estimator, path: Path, dialect: Dialect, options: FitOptions
 ) -> tuple[Notes, Table, Survey]:
     notes = Notes.of(model)
     if not notes.options:

@@ -1,13 +1,16 @@
 """How the learning went, in sums and snapshots whose size does not grow with the rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy.special import logit, xlogy
 
+from cmgf.arrays import Floats
 from cmgf.commands.baseline import Baseline
+from cmgf.estimators.summary import SummaryRow
 from cmgf.responses.base import Response
+from cmgf.tables.schema import Arguments
 
 MAX_STAGES = 64
 _FEWEST_ROWS = 16
@@ -52,7 +55,7 @@ class History:
     def add_values(
         self,
         response: Response,
-        given: dict[str, Any],
+        given: Arguments,
         predicted: np.ndarray,
         weights: np.ndarray,
         scores: np.ndarray,
@@ -73,14 +76,14 @@ class History:
         distances = (predicted - self.unit[0]) / self.unit[1]
         self._bin(16 * np.arcsinh(distances.clip(-1e9, 1e9)), weights, predicted, y)
 
-    def _add(self, weights: np.ndarray, loss: float, rest: Any) -> None:
+    def _add(self, weights: np.ndarray, loss: float, rest: Iterable[float]) -> None:
         sums = np.array([len(weights), weights.sum(), loss, *rest])
         if self.rows % self.stride:
             sums += self.sums.pop()
         self.sums.append(sums.tolist())
         self.rows += len(weights)
 
-    def _bin(self, places: Any, weights: Any, predicted: Any, outcomes: Any) -> None:
+    def _bin(self, places: Floats, weights: Floats, predicted: Floats, outcomes: Floats) -> None:
         first = int(places.min()) - 1
         index = (places - first).astype(int).ravel()
         parts = np.broadcast_arrays(weights, weights * predicted, weights * outcomes)
@@ -89,7 +92,7 @@ class History:
             key = str(first + i)
             self.bins[key] = (totals[i] + self.bins.get(key, 0.0)).tolist()
 
-    def end_stage(self, weights: list[dict[str, Any]]) -> None:
+    def end_stage(self, weights: list[SummaryRow]) -> None:
         """Keep the weights, to the digits that a chart needs."""
         named = {label(weight): weight for weight in weights}
         self.terms = list(dict.fromkeys([*self.terms, *named]))
@@ -109,6 +112,6 @@ class History:
         return sums[:, :4]
 
 
-def label(weight: dict[str, Any]) -> str:
+def label(weight: SummaryRow) -> str:
     """A name for one row of an estimator's summary."""
     return weight["term"] if weight["class"] is None else f"{weight['class']}: {weight['term']}"

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
+from cmgf.estimators.building import Estimator
 from cmgf.features.stats import Order
 from cmgf.limits import OrderWarning
 from cmgf.tables.delimited import Chunk
@@ -27,7 +27,7 @@ def labelled(values: Chunk) -> Chunk:
 class Training:
     """`progress` is told the number of the pass, and the rows that it has done."""
 
-    model: Any
+    model: Estimator
     notes: Notes
     table: Table
     checkpoint: Path | None
@@ -79,7 +79,7 @@ class Training:
             self._check_times(given["times"], batch.rows)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", OrderWarning)
-            predicted, scores = self.model.score_then_fit(**given, **self._classes)
+            predicted, scores = self.model.score_then_fit(classes=schema.classes, **given)
         self.notes.looks_sorted |= any(w.category is OrderWarning for w in caught)
         weights = given.get("sample_weight", np.ones(len(scores)))
         if schema.classes is None:
@@ -97,17 +97,12 @@ class Training:
             )
         self.notes.last_time = float(times[-1])
 
-    @property
-    def _classes(self) -> dict[str, Any]:
-        classes = self.notes.schema.classes
-        return {} if classes is None else {"classes": classes}
-
     def settle(self) -> None:
         """Fit all the rows again: until the posterior stops moving, or if compact, shuffled."""
         self.model.fit_batches(
             lambda: map(self.notes.schema.arguments, self.values()),
             progress=lambda number, rows, _: self.progress(1 + number, rows),
-            **self._classes,
+            classes=self.notes.schema.classes,
         )
         self.notes.passes = int(self.model.n_iter_)
 
@@ -132,7 +127,7 @@ class Training:
         if notes.schema.width:
             model.widen(notes.schema.width)
         self.model = model.partial_fit_batches(
-            lambda: map(notes.schema.arguments, self._after(skipped)), **self._classes
+            lambda: map(notes.schema.arguments, self._after(skipped)), notes.schema.classes
         )
         notes.looks_sorted = biased
 

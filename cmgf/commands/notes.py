@@ -1,15 +1,36 @@
 """What the command line keeps in a model file, beside the estimator."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Self, TypedDict
 
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.history import History
+from cmgf.estimators.building import Estimator
 from cmgf.limits import MAX_COLUMNS
+from cmgf.storage.archive import Document
 from cmgf.tables.schema import Column, Schema
 from refimpl.model.errors import InputError
 
 _KEY = "command_line"
+
+
+class FitOptions(TypedDict, total=False):
+    """The options of `cmgf fit` that shape the model. One that was not given has no key."""
+
+    target: str
+    columns: list[str]
+    ignore: list[str]
+    categorical: list[str]
+    time: str
+    exposure: str
+    trials: str
+    weight: str
+    family: str
+    classes: list[str]
+    drift: float | str
+    prior_variance: float | str
+    covariance: str | int
+    checkpoint_every: int
 
 
 @dataclass
@@ -20,20 +41,20 @@ class Notes:
     """
 
     schema: Schema
-    options: dict[str, Any] = field(default_factory=dict)
+    options: FitOptions = field(default_factory=FitOptions)
     history: History = field(default_factory=History)
     cursor: Cursor = field(default_factory=Cursor)
     last_time: float | None = None
     passes: int = 0
     looks_sorted: bool = False
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Document:
         """The estimator's `notes` argument."""
         parts = {"schema": asdict(self.schema), "history": vars(self.history)}
         return {_KEY: {**vars(self), **parts, "cursor": vars(self.cursor)}}
 
     @classmethod
-    def of(cls, model: Any) -> Self:
+    def of(cls, model: Estimator) -> Self:
         """The notes of a loaded model. One that was fitted in Python has only its columns."""
         if _KEY not in model.notes_:
             return cls(_schema_of(model))
@@ -49,7 +70,7 @@ class Notes:
             raise InputError(f"the model's notes are damaged or too new ({error})") from None
 
 
-def _schema_of(model: Any) -> Schema:
+def _schema_of(model: Estimator) -> Schema:
     classes = model.classes_.tolist() if hasattr(model, "classes_") else None
     if not (family := model._state.response.name):
         raise InputError("the model was given a Family object in Python: use it there")

@@ -1,13 +1,39 @@
 """A model as plain data, which is what `--json` prints, and as sentences."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from cmgf.commands.notes import Notes
 from cmgf.commands.wording import counted
+from cmgf.estimators.building import Estimator
+from cmgf.estimators.summary import SummaryRow
 from cmgf.responses.table import RESPONSES
+from cmgf.tables.schema import ClassLabel
 
 
-def overview(model: Any, notes: Notes) -> dict[str, Any]:
+class Overview(TypedDict):
+    """What is shown of a model. Only a fit has `remarks`, which are about the table it read."""
+
+    target: str | None
+    family: str
+    family_guessed: bool
+    classes: list[ClassLabel] | None
+    rows: int
+    columns: dict[str, str]
+    left_out: dict[str, str]
+    drift: float
+    static: bool
+    covariance: str | int
+    weight_count: int
+    passes: int
+    looks_sorted: bool
+    log_loss: float | None
+    base_log_loss: float | None
+    log_evidence: float
+    weights: list[SummaryRow]
+    remarks: NotRequired[list[str]]
+
+
+def overview(model: Estimator, notes: Notes) -> Overview:
     """The model's settings, losses and weights."""
     schema, target = notes.schema, notes.schema.column("y")
     loss = base = None
@@ -15,7 +41,7 @@ def overview(model: Any, notes: Notes) -> dict[str, Any]:
         _, weight, *totals = notes.history.losses(schema.classes is not None).sum(axis=0).tolist()
         loss, base = (total / weight if weight else None for total in totals)
     return {
-        "target": target and target.name,
+        "target": target.name if target else None,
         "family": schema.family,
         "family_guessed": bool(notes.options) and "family" not in notes.options,
         "classes": schema.classes,
@@ -31,31 +57,28 @@ def overview(model: Any, notes: Notes) -> dict[str, Any]:
         "log_loss": loss,
         "base_log_loss": base,
         "log_evidence": float(model.log_evidence_),
-        "weights": [dict(weight) for weight in model.summary()],
+        "weights": list(model.summary()),
     }
 
 
-def headline(view: dict[str, Any]) -> str:
+def headline(view: Overview) -> str:
     """What kind of model it is, and of what."""
-    subject = view["target"] or "the target"
-    if len(view["classes"] or ()) == 2:
-        subject += f" = {view['classes'][1]} (against {view['classes'][0]})"
-    elif view["classes"]:
-        subject += f" ({len(view['classes'])} classes)"
+    subject, classes = view["target"] or "the target", view["classes"] or []
+    if len(classes) == 2:
+        subject += f" = {classes[1]} (against {classes[0]})"
+    elif classes:
+        subject += f" ({len(classes)} classes)"
     kind = RESPONSES[view["family"]].title
     return f"{kind[0].upper()}{kind[1:]} of {subject} on {counted(view['rows'], 'row')}"
 
 
-def facts(view: dict[str, Any]) -> list[str]:
+def facts(view: Overview) -> list[str]:
     """The choices that were made for the user, and how the model was fitted."""
     lines = [_covariance(view)]
     if view["family_guessed"] and (evidence := RESPONSES[view["family"]].evidence):
         lines.append(f"{evidence}. If not, pass --family (categorical for labels).")
-    if (
-        view["family_guessed"]
-        and len(view["classes"] or ()) > 2
-        and type(view["classes"][0]) is int
-    ):
+    classes = view["classes"] or []
+    if view["family_guessed"] and len(classes) > 2 and type(classes[0]) is int:
         lines.append("The target's numbers look like labels. If they are amounts, pass --family.")
     for reason in dict.fromkeys(view["left_out"].values()):
         names = [name for name, why in view["left_out"].items() if why == reason]
@@ -75,7 +98,7 @@ def facts(view: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _covariance(view: dict[str, Any]) -> str:
+def _covariance(view: Overview) -> str:
     form, count, listed = view["covariance"], view["weight_count"], len(view["weights"])
     line = f"Covariance: {form if isinstance(form, str) else f'rank {form}'}"
     line += f", over {counted(count, 'weight')}"
@@ -86,7 +109,7 @@ def _covariance(view: dict[str, Any]) -> str:
     return f"{line}."
 
 
-def caution(view: dict[str, Any]) -> str | None:
+def caution(view: Overview) -> str | None:
     """What sorted rows did to the result."""
     if not view["looks_sorted"]:
         return None
@@ -98,12 +121,12 @@ def caution(view: dict[str, Any]) -> str | None:
     )
 
 
-def ranked(weights: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def ranked(weights: list[SummaryRow]) -> list[SummaryRow]:
     """The columns' weights, those that are most surely not zero first."""
     effects = (weight for weight in weights if weight["column"] is not None)
     return sorted(effects, key=lambda weight: -abs(weight["mean"]) / (weight["sd"] or 1))
 
 
-def reach(weights: list[dict[str, Any]]) -> float:
+def reach(weights: list[SummaryRow]) -> float:
     """How far from zero the intervals go, per standard deviation or level."""
     return max((w["scale"] * max(-w["low"], w["high"]) for w in weights), default=0.0)

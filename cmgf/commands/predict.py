@@ -2,12 +2,13 @@
 
 import gzip
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -15,10 +16,12 @@ import pyarrow.csv
 from cmgf.commands import terminal
 from cmgf.commands.files import check_output, is_standard_output, load_model, reading
 from cmgf.commands.notes import Notes
+from cmgf.estimators.building import Estimator
+from cmgf.estimators.regressor import OnlineRegressor
 from cmgf.files import replacing
 from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.choosing import ID_LIKE, adapt
-from cmgf.tables.schema import Schema
+from cmgf.tables.schema import Arguments
 from cmgf.tables.table import Dialect
 from refimpl.model.errors import InputError
 
@@ -53,7 +56,7 @@ def predict(
                 given = schema.arguments(schema.read(cells, positions))
                 if schema.width:  # a feature that training never reached has no weight
                     given["X"] = given["X"][:, : schema.width]
-                made = {"row": cells.rows} | _predictions(model, schema, given, level)
+                made = {"row": cells.rows} | _predictions(model, given, level)
                 copied = {_unused(table.names[j], made): cells.columns[j] for j in kept}
                 yield pa.table({"row": cells.rows} | copied | made)
                 done += len(cells.rows)
@@ -65,14 +68,17 @@ def predict(
         print(remark, file=sys.stderr)
 
 
-def _unused(name: str, taken: dict[str, Any]) -> str:
+def _unused(name: str, taken: Container[str]) -> str:
     return f"input_{name}" if name in taken else name
 
 
-def _predictions(model: Any, schema: Schema, given: dict[str, Any], level: float) -> dict[str, Any]:
-    low, high = model.predict_interval(level=level, **given)
-    if schema.classes is None:
+def _predictions(
+    model: Estimator, given: Arguments, level: float
+) -> dict[str, np.ndarray | pa.Array]:
+    if isinstance(model, OnlineRegressor):
+        low, high = model.predict_interval(level=level, of="y", **given)
         return {"prediction": model.predict(**given), "low": low, "high": high}
+    low, high = model.predict_interval(level=level, **given)
     probabilities, classes = model.predict_proba(**given), model.classes_.tolist()
     columns = {"prediction": pa.array(classes).take(probabilities.argmax(axis=1))}
     for k in range(len(classes) == 2, len(classes)):
@@ -84,7 +90,9 @@ def _predictions(model: Any, schema: Schema, given: dict[str, Any], level: float
 def _write(tables: Iterator[pa.Table], output: Path | None) -> None:
     suffix = output.suffix.lower() if output else ""
     with ExitStack() as stack:
-        file: Any = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        file: BinaryIO | gzip.GzipFile = (
+            stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        )
         if suffix == ".gz":
             file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file))
         if suffix != ".parquet":
@@ -105,7 +113,7 @@ def _write(tables: Iterator[pa.Table], output: Path | None) -> None:
 def _inert(table: pa.Table) -> pa.Table:
     """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
 
-    def quoted(cells: Any) -> Any:
+    def quoted(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         if cells.type != pa.string():
             return cells
         runs = pc.match_substring_regex(cells, _FORMULA)

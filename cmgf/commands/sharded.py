@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from distributed import Client, KilledWorker
 
@@ -15,15 +14,16 @@ from cmgf.commands import terminal
 from cmgf.commands.files import check_output, reading
 from cmgf.commands.fit import DEFAULTS, choices_of, new_model, unsaved
 from cmgf.commands.learning import labelled
-from cmgf.commands.notes import Notes
-from cmgf.commands.overview import overview
+from cmgf.commands.notes import FitOptions, Notes
+from cmgf.commands.overview import Overview, overview
 from cmgf.commands.wording import counted
+from cmgf.estimators.building import Estimator
 from cmgf.responses.table import NORMAL
 from cmgf.sharding import clusters, scheduling
 from cmgf.sharding.suitability import check_shardable
 from cmgf.tables.choosing import choose
 from cmgf.tables.pooling import Findings, PooledSurvey
-from cmgf.tables.schema import Column, Schema
+from cmgf.tables.schema import Arguments, Column, Schema
 from cmgf.tables.table import Dialect, NoRowsError, Table
 from refimpl.model.errors import InputError
 
@@ -33,11 +33,11 @@ _MOST_REMARKS = 10
 def fit(
     pattern: Path,
     dialect: Dialect,
-    options: dict[str, Any],
+    options: FitOptions,
     output: Path | None,
     workers: int | None,
     scheduler: str | None,
-) -> dict[str, Any]:
+) -> Overview:
     """Learn the files that match `pattern`, save the model and describe it."""
     options, paths = DEFAULTS | options, _matches(pattern)
     if workers and scheduler:
@@ -47,7 +47,7 @@ def fit(
     first = _first_table(paths, dialect, options.get("target"))
     with reading(first.path):
         if first.is_svmlight:
-            options = {"target": first.names[0]} | options  # so that `choose` gives its refusal
+            options = FitOptions(target=first.names[0]) | options  # so that `choose` refuses it
         choices = choices_of(first, options)
     count = min(workers or 0, len(paths))
     try:
@@ -84,7 +84,7 @@ def fit(
     return overview(model, notes) | {"remarks": remarks + unsaved(output)}
 
 
-def _dense_model(schema: Schema, options: dict[str, Any]) -> Any:
+def _dense_model(schema: Schema, options: FitOptions) -> Estimator:
     """A table that may be too wide is left to the fit, which counts its weights and says why."""
     return new_model(replace(schema, wide=False), options)
 
@@ -129,7 +129,7 @@ def _findings(
     return Findings({}, 0, set(), [f"{path}: Skipped, since it has no rows."])
 
 
-def _batches(schema: Schema, dialect: Dialect, path: Path) -> Iterator[dict[str, Any]]:
+def _batches(schema: Schema, dialect: Dialect, path: Path) -> Iterator[Arguments]:
     with suppress(NoRowsError):
         table = schema.table(path, dialect)
         positions = schema.positions(table)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -13,7 +12,9 @@ from rich.text import Text
 
 from cmgf.commands import overview
 from cmgf.commands.history import label
+from cmgf.commands.overview import Overview
 from cmgf.commands.wording import printable, rounded
+from cmgf.estimators.summary import SummaryRow
 
 _BAR_CELLS = 21
 
@@ -44,7 +45,7 @@ def progress() -> Iterator[Callable[[int, int, int | None], None]]:
         yield update
 
 
-def show(view: dict[str, Any], as_json: bool, top: int | None) -> None:
+def show(view: Overview, as_json: bool, top: int | None) -> None:
     """Print a model's overview, with its `top` weights or all of them."""
     if as_json:
         print(json.dumps(view, indent=2))
@@ -63,7 +64,7 @@ def show(view: dict[str, Any], as_json: bool, top: int | None) -> None:
         (console if view["passes"] else Console(stderr=True)).print(_plain(caution, "yellow"))
 
 
-def _weights(weights: list[dict[str, Any]], top: int | None, width: int) -> Table:
+def _weights(weights: list[SummaryRow], top: int | None, width: int) -> Table:
     intercepts = [weight for weight in weights if weight["column"] is None]
     effects = [weight for weight in weights if weight["column"] is not None]
     caption = None
@@ -88,7 +89,7 @@ def _weights(weights: list[dict[str, Any]], top: int | None, width: int) -> Tabl
     return table
 
 
-def _interval(weight: dict[str, Any], reach: float) -> Text:
+def _interval(weight: SummaryRow, reach: float) -> Text:
     half = _BAR_CELLS // 2
     low, mean, high = (
         half + round(half * weight[key] * weight["scale"] / reach)

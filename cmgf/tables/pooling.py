@@ -3,25 +3,14 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 from cmgf.tables.cells import FORMS
 from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
-from cmgf.tables.tally import Cell, Numbers, Tally
+from cmgf.tables.tally import Cell, Numbers, Place, Tally
 from refimpl.model.errors import InputError
-
-
-class Place(NamedTuple):
-    """Stands in for a row's number."""
-
-    path: Path
-    row: int
-
-    def __str__(self) -> str:
-        return f"{self.row} of {self.path}"
 
 
 @dataclass
@@ -44,7 +33,7 @@ class Findings:
         at = {j: found[layout.names[j]] for j in columns}
         survey = Survey(table, [*at.values()], {at[j] for j in with_levels if j in at})
 
-        def masked(cells: dict[str, Cell]) -> dict[str, Any]:
+        def masked(cells: dict[str, Cell]) -> dict[str, Cell]:
             return {
                 key: (Place(table.path, row), re.sub("[^,]", "", text)[:1])
                 for key, (row, text) in cells.items()
@@ -91,7 +80,8 @@ class PooledSurvey(Survey):
     ) -> None:
         pooled = cells(self[position])
         for key in pooled.keys() & keys:
-            place: Any = pooled[key][0]
+            place = pooled[key][0]
+            assert isinstance(place, Place)
             table = self._layout.table(place.path, self._table.dialect)
             j = self._layout.positions(table)[self._layout.names[position]]
             pooled[key] = place, cells(Survey(table, [j], ())[j])[key][1]

@@ -2,21 +2,29 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
+from cmgf.arrays import Flags
 from cmgf.learning.validation import RULES
 from cmgf.limits import MAX_MAGNITUDE
 from cmgf.responses.base import Response
 from cmgf.responses.table import RESPONSES
+from cmgf.storage.archive import Document
 from cmgf.tables import cells as parse
 from cmgf.tables import svmlight
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Dialect, Table
+from cmgf.tables.tally import Place
 from refimpl.model.arrays import NUMPY
 from refimpl.model.errors import InputError, LimitError
+
+ClassLabel: TypeAlias = str | int | float
+# An estimator's keyword arguments. X is a table or is sparse, and the rest are arrays.
+Arguments: TypeAlias = dict[str, np.ndarray | pa.Table | sparse.csr_array]
 
 # What a cell of each row option must be, in the words of a message about a file.
 _NEEDED = {
@@ -84,13 +92,13 @@ class Schema:
     columns: list[Column]
     names: list[str]
     has_header: bool = True
-    classes: list[Any] | None = None
+    classes: list[ClassLabel] | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     wide: bool = False
     width: int = 0
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
+    def from_json(cls, saved: Document) -> Self:
         """The inverse of `dataclasses.asdict`."""
         return cls(**{**saved, "columns": [Column(**column) for column in saved["columns"]]})
 
@@ -143,7 +151,7 @@ class Schema:
     def response(self) -> Response:
         return RESPONSES[self.family]
 
-    def arguments(self, values: Chunk) -> dict[str, Any]:
+    def arguments(self, values: Chunk) -> Arguments:
         """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
         pairs = list(zip(self.columns, values.columns, strict=True))
         features = {column.name: array for column, array in pairs if column.role == "X"}
@@ -170,12 +178,14 @@ class Schema:
             given["y"] = given["y"].astype(np.asarray(self.classes).dtype)
         return given
 
-    def _inputs(self, features: dict[str, pa.Array], rows: np.ndarray) -> Any:
+    def _inputs(
+        self, features: dict[str, pa.Array], rows: np.ndarray
+    ) -> pa.Table | sparse.csr_array:
         if self.width:
             return svmlight.matrix(features["features"], self.width)
         return pa.table(features) if features else pa.table({"": rows}).select([])
 
-    def _rule(self, role: str, given: dict[str, Any]) -> tuple[Any, str]:
+    def _rule(self, role: str, given: Arguments) -> tuple[Flags | bool, str]:
         x = given[role]
         if role == "y" and self.classes is not None:
             listed = ", ".join(map(repr, self.classes[:10]))
@@ -189,7 +199,7 @@ class Schema:
         return True, ""
 
 
-def unreadable(name: str, kind: str, row: int, text: str) -> InputError:
+def unreadable(name: str, kind: str, row: int | Place, text: str) -> InputError:
     """The error for a stray cell among numbers or dates."""
     return InputError(
         f"row {row}, column {name!r}: {text[:60]!r} is not a {kind} like the column's other cells. "

@@ -7,7 +7,7 @@ as it is written, so files that count from 0 and from 1 need no telling apart.
 import io
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,7 @@ def _chunk(lines: list[str], rows: np.ndarray) -> Chunk:
     return Chunk([pa.array(y), pa.LargeListArray.from_arrays(X.indptr, entries)], rows)
 
 
-def matrix(entries: Any, width: int = 1) -> sparse.csr_array:
+def matrix(entries: pa.LargeListArray, width: int = 1) -> sparse.csr_array:
     """A column of entries as a matrix, with at least `width` columns."""
     indices, values = (part.to_numpy() for part in entries.flatten().flatten())
     ends = entries.offsets.to_numpy()

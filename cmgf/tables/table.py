@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,9 @@ from cmgf.tables.delimited import Chunk
 from cmgf.tables.layout import SEPARATORS, check_width, find_layout
 from cmgf.tables.tidying import tidied
 from refimpl.model.errors import InputError
+
+# A binary file whose first bytes can be looked at without consuming them.
+Peekable: TypeAlias = io.BufferedReader | io.BufferedRandom | gzip.GzipFile
 
 # A table of at most this many chunks stays in memory, so even a pipe can be read again.
 HEAD_CHUNKS = 6
@@ -119,7 +122,7 @@ class Table:
     def _read(self) -> Iterator[Chunk]:
         try:
             with ExitStack() as stack:
-                file: Any = sys.stdin.buffer
+                file = cast(Peekable, sys.stdin.buffer)
                 if str(self.path) != "-":
                     file = stack.enter_context(self.path.open("rb"))
                 if not hasattr(file, "peek"):
@@ -136,7 +139,7 @@ class Table:
         except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
             raise InputError(f"it is damaged or cut short ({error})") from None
 
-    def _text(self, file: Any, stack: ExitStack) -> Iterator[Chunk]:
+    def _text(self, file: Peekable, stack: ExitStack) -> Iterator[Chunk]:
         for signature, what in _OTHER_FORMATS.items():
             if file.peek(8).startswith(signature):
                 raise InputError(f"it is {what}. Save it as CSV, gzipped CSV or Parquet")
@@ -152,7 +155,7 @@ class Table:
             self._skip(row, "text above the table")
         return tidied(delimited.split(block, text, layout), layout, self._skip)
 
-    def _parquet(self, file: Any, stack: ExitStack) -> Iterator[Chunk]:
+    def _parquet(self, file: Peekable, stack: ExitStack) -> Iterator[Chunk]:
         # DuckDB would take a path with * or [ in it for a pattern, and it cannot take a file.
         import pyarrow.parquet
 

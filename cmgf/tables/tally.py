@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,18 @@ from cmgf.limits import MAX_LEVELS
 from cmgf.tables import cells as parse
 from cmgf.tables.cells import FORMS
 
-Cell = tuple[int, str]  # a row's number, and the text there
+
+class Place(NamedTuple):
+    """Stands in for a row's number, in a table that is spread over many files."""
+
+    path: Path
+    row: object  # it is only printed
+
+    def __str__(self) -> str:
+        return f"{self.row} of {self.path}"
+
+
+Cell = tuple[int | Place, str]  # a row's number, and the text there
 
 
 @dataclass(frozen=True)

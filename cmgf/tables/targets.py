@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ from cmgf.limits import MAX_CLASSES
 from cmgf.responses import table as families
 from cmgf.responses.base import Response
 from cmgf.tables import cells as parse
-from cmgf.tables.schema import Column
+from cmgf.tables.schema import ClassLabel, Column
 from cmgf.tables.survey import Survey
 from cmgf.tables.tally import Tally
 from refimpl.model.errors import InputError, LimitError
@@ -39,7 +38,7 @@ class Choices:
 
 def choose_target(
     survey: Survey, j: int, choices: Choices, exact: bool, name: str
-) -> tuple[str, Column, list[Any] | None]:
+) -> tuple[str, Column, list[ClassLabel] | None]:
     """The family, the target's column and its classes. `name` is the file's for it, if any."""
     tally = survey[j]
     response = families.RESPONSES[choices.family] if choices.family else None
@@ -99,7 +98,7 @@ def _are_codes(name: str, tally: Tally, values: list[float]) -> bool:
     return even or parse.name_key(name) in _CLASS_NAMES
 
 
-def _pair(label: Any, column: Column) -> list[Any]:
+def _pair(label: ClassLabel, column: Column) -> list[ClassLabel]:
     """Both classes, when only one has come up."""
     key = parse.level_key(label) if isinstance(label, str) else label
     for pair in _PAIRS:
