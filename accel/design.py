@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 
 from accel.linalg import diagonal, dot, transposed_dot
-from refimpl.model.arrays import Array
+from refimpl.gaussian import Site
+from refimpl.model.arrays import Array, Flags, Matrix, Vector
 from refimpl.model.constants import gram_limit
 from refimpl.model.rows import Rows
 
@@ -28,6 +29,10 @@ class Design:
         """H w, without the offsets."""
         return dot(self.inputs, weights.reshape(*self.shape, -1).T)
 
+    def predictors(self, weights: Vector) -> Array:
+        """H w + offsets."""
+        return self.times(weights) + self.offsets
+
     def transposed_times(self, values: Array) -> Array:
         """H' values."""
         if self.shape:
@@ -37,39 +42,56 @@ class Design:
     def variances(self, root: Array) -> Array:
         """Each row's predictor variance, when the weights have covariance root root'."""
 
-        def fill(variances: Array, start: Array, take: Callable, _: Array) -> Array:
+        def fill(variances: Array, start: Array, take: Callable, _: Flags) -> Array:
             whitened = self._whitened(take(self.inputs), root)
             part = dot(whitened, whitened.mT) if self.shape else jnp.sum(whitened[:, 0] ** 2, -1)
             return lax.dynamic_update_slice_in_dim(variances, part, start, 0)
 
-        return self.fold(fill, jnp.zeros((self.count, *self.shape * 2), root.dtype))
+        return self._fold(fill, jnp.zeros((self.count, *self.shape * 2), root.dtype))
 
-    def gram(self, precisions: Array, root: Array) -> Array:
-        """root' H' precisions H root: the sites' precision over u, where w = root u."""
+    @staticmethod
+    def rowwise(matrices: Array, vectors: Array) -> Array:
+        """Each row's (k, k) matrix times its (k,) vector, or its one number times the other."""
+        if vectors.ndim == 1:
+            return matrices * vectors
+        return jnp.sum(matrices * vectors[:, None], axis=-1)
+
+    def product(self, sites: Site, means: Array, root: Matrix) -> tuple[Matrix, Vector]:
+        """The precision and shift of the product of the rows' sites, over u where w = root u."""
+        slopes = sites.shift - self.rowwise(sites.precision, means)
+        return self.factor(sites.precision, slopes, root)
+
+    def factor(self, precisions: Array, slopes: Array, root: Matrix) -> tuple[Matrix, Vector]:
+        """`product`, from each site's precision and its log's slope at the predictor's mean."""
+        return self._gram(precisions, root), dot(self.transposed_times(slopes), root)
+
+    def _gram(self, precisions: Array, root: Matrix) -> Matrix:
         precisions = precisions.reshape(self.count, self.blocks, self.blocks)
         size = len(root)
 
-        def plainly(total: Array, _: Array, take: Callable, fresh: Array) -> Array:
+        def plainly(total: Array, _: Array, take: Callable, fresh: Flags) -> Array:
             x, weights = take(self.inputs), take(precisions) * fresh[:, None, None]
             scaled = (weights[..., None] * x[:, None, None]).reshape(len(x), self.blocks * size)
             return total + transposed_dot(scaled, x)
 
-        def whitened_first(total: Array, _: Array, take: Callable, fresh: Array) -> Array:
+        def whitened_first(total: Array, _: Array, take: Callable, fresh: Flags) -> Array:
             whitened = self._whitened(take(self.inputs), root)
             weights = take(precisions) * fresh[:, None, None]
             scaled = dot(weights, whitened) if self.shape else weights * whitened
             return total + transposed_dot(scaled.reshape(-1, size), whitened.reshape(-1, size))
 
-        plain = self.fold(plainly, jnp.zeros((self.blocks * size, size // self.blocks), root.dtype))
+        plain = self._fold(
+            plainly, jnp.zeros((self.blocks * size, size // self.blocks), root.dtype)
+        )
         plain = plain.reshape(self.blocks, size, -1).swapaxes(0, 1).reshape(size, size)
         gram = dot(root.T, dot(plain, root))
         terms = dot(jnp.sqrt(abs(diagonal(plain))), abs(root)) ** 2
         sound = jnp.all(terms <= gram_limit(root.dtype) * (1 + abs(diagonal(gram))))
         return lax.cond(
-            sound, lambda: gram, lambda: self.fold(whitened_first, jnp.zeros_like(gram))
+            sound, lambda: gram, lambda: self._fold(whitened_first, jnp.zeros_like(gram))
         )
 
-    def fold(self, step: Callable, total: Array) -> Array:
+    def _fold(self, step: Callable, total: Array) -> Array:
         """Repeat `total = step(total, start, take, fresh)` over chunks that fit in the cache.
 
         `take` cuts the chunk from an array of rows. The last chunk overlaps the one before, so

@@ -1,38 +1,41 @@
-"""The conditional moments Gaussian filter, as users call it.
+"""The mirror of `refimpl.filtering`. `forward` is the same loop, as a scan.
 
-It follows the caller's precision, and works under the caller's jit, vmap and grad. The other calls
-of `refimpl.filtering` are mirrored in `steps` and `paths`.
+Every call follows the caller's precision, and works under the caller's jit, vmap and grad.
 """
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
+import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from accel import checks, forward, propagation, streaming
-from accel.arrays import on_device
-from accel.methods import mirrored_settings
-from refimpl.methods import Method, Settings
+from accel import models
+from accel.fast import blocks, kernel, streaming
+from accel.model import checks
+from accel.model.arrays import on_device
+from accel.model.settings import Settings, checked_settings
+from accel.recording import belief_records
+from accel.replay import with_replay
+from refimpl.gaussian import Belief
+from refimpl.methods import Method
 from refimpl.model.arrays import Array
+from refimpl.model.checks.models import checked_model
+from refimpl.model.checks.sizes import check_history
+from refimpl.model.checks.steps import checked_observation, checked_step
 from refimpl.model.errors import InputError
-from refimpl.model.replay import NEEDED, Stream
-from refimpl.model.results import (
-    KEPT,
-    WITHOUT_BELIEFS,
-    FilterResult,
-    Keep,
-    check_history,
-)
-from refimpl.model.rows import RowOptions, Rows
-from refimpl.model.specs import Model
+from refimpl.model.records import KEPT, WITHOUT_BELIEFS, Keep, Records, record_shapes
+from refimpl.model.results import FilterResult, result_of
+from refimpl.model.rows import Inputs, RowOptions, Rows
+from refimpl.models import GLM, Model
 
 
 def conditional_moments_filter(
     model: Model,
     method: Method | None,
-    y: Any,
-    inputs: Any = None,
+    y: ArrayLike,
+    inputs: Inputs = None,
     *,
     iterations: int = 1,
     keep: Keep = "all",
@@ -40,10 +43,47 @@ def conditional_moments_filter(
     replay: int = 0,
     **options: Unpack[RowOptions],
 ) -> FilterResult:
-    """Absorb the rows in order, as `refimpl.ConditionalMomentsFilter.filter` does."""
+    """Absorb the rows in order, as `refimpl.ConditionalMomentsFilter.filter` does.
+
+    Parameters
+    ----------
+    model
+        A `GLM`, or a `StateSpaceModel` whose functions are written in JAX.
+    method
+        `EKF()`, `UKF()`, `GaussHermite()`, a `SigmaPoints` rule of your own, or an `Integrator`
+        that `register_twin` knows. For a `GLM` it may be `MomentMatching()`, which None means.
+    y : (rows,) or (rows, m)
+        The observations, with NaN where one is missing.
+    inputs : (rows, p), optional
+        A GLM's columns, as an array or a SciPy sparse array. For a `StateSpaceModel`, each row
+        may have any shape.
+    iterations
+        Above 1, an integrator linearises each update again about its posterior.
+    keep : "all", "variances", "predictions" or "last"
+        How much of the history to store; see `FilterResult`.
+    evidence
+        Whether to find the log probability of each y before it is learnt.
+    replay
+        How many earlier rows to keep and revise, which removes the bias of one pass. It needs
+        `MomentMatching()`, weights that stay put, a dense prior, and a call outside jit and vmap.
+    **options : () or (rows,)
+        A GLM's `offsets`, `exposure`, `trials`, `weights` and `times`; see `RowOptions`.
+
+    Returns
+    -------
+    FilterResult
+        Of JAX arrays. Under jit or vmap, a fault in the values is its `status`, not an error.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the history would not fit in memory.
+    NumericalError
+        If the belief stops being a finite Gaussian.
+    """
     sparse = keep in WITHOUT_BELIEFS and not checks.is_tracing()
     checked, rows, status = checks.prepared(model, y, inputs, options, sparse)
-    settings = mirrored_settings(checked, method, iterations, evidence, replay)
+    settings = checked_settings(checked, method, iterations, evidence, replay)
     check_history(keep, len(rows), checked.prior)
     if checks.is_tracing():
         if replay:
@@ -52,24 +92,152 @@ def conditional_moments_filter(
     return filter_eagerly(checked, settings, rows, keep, replay)
 
 
-def filter_eagerly(model: Any, settings: Settings, rows: Rows, keep: str, replay: int = 0) -> Any:
+def predict(
+    model: Model,
+    method: Method | None,
+    belief: Belief,
+    inputs: ArrayLike | None = None,
+    *,
+    elapsed: ArrayLike = 1.0,
+    step: int | None = None,
+) -> Belief:
+    """Carry a belief into the next row, for callers who go one row at a time.
+
+    Parameters
+    ----------
+    model, method
+        As for `conditional_moments_filter`.
+    belief
+        The belief after the row before.
+    inputs : optional
+        The next row's input, if a `StateSpaceModel`'s dynamics read one.
+    elapsed : ()
+        The time between the rows. A `StateSpaceModel` moves by 1.
+    step
+        The next row's number, if the dynamics have a covariance for each row.
+
+    Returns
+    -------
+    Belief
+        Under jit or vmap, a fault in the values makes it NaN.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid.
+    """
+    inspector = checks.JaxInspector.of_belief(belief)
+    model = checked_model(inspector, model)
+    settings = checked_settings(model, method)
+    belief, rows = checked_step(inspector, model, belief, inputs, elapsed, step)
+    return _predict(model, settings, belief, rows, inspector.status)
+
+
+def update(
+    model: Model,
+    method: Method | None,
+    belief: Belief,
+    y: ArrayLike,
+    inputs: ArrayLike | None = None,
+    *,
+    iterations: int = 1,
+    **options: Unpack[RowOptions],
+) -> Belief:
+    """Learn from one observation, for callers who go one row at a time.
+
+    Parameters
+    ----------
+    model, method, iterations
+        As for `conditional_moments_filter`.
+    belief
+        The belief at this row, before its y is seen.
+    y : () or (m,)
+    inputs : (p,), optional
+    **options : ()
+        The row's own; see `RowOptions`.
+
+    Returns
+    -------
+    Belief
+        Under jit or vmap it keeps its form, so it can be the carry of your own scan, and a fault
+        in the values makes it NaN.
+
+    Raises
+    ------
+    InputError, NumericalError
+        As for `conditional_moments_filter`.
+    """
+    inspector = checks.JaxInspector.of_belief(belief, inputs)
+    model = checked_model(inspector, model)
+    settings = checked_settings(model, method, iterations, evidence=False)
+    model, belief, rows = checked_observation(inspector, model, belief, y, inputs, options)
+    if not checks.is_tracing():
+        return on_device(streaming.advance(compiled_forward, model, settings, belief, rows)[0])
+    belief, _ = forward(model, streaming.lenient(settings, rows), belief, rows)
+    return checks.spoiled(inspector.status, belief)
+
+
+def forward(
+    model: Model,
+    settings: Settings,
+    belief: Belief,
+    rows: Rows,
+    stand_ins: models.StandIn | None = None,
+    path: Belief | None = None,
+    count: int | None = None,
+) -> tuple[Belief, Records]:
+    """The belief after the rows, or after the first `count` of them, and their records.
+
+    A smoother's later passes give each row's stand-in, and a `path` to linearise the moves about.
+    """
+    if isinstance(model, GLM) and stand_ins is None and blocks.suits(model, settings, belief, rows):
+        return blocks.forward(model, settings, belief, rows, count)
+    wanted = record_shapes(model, settings.names, settings.evidence)
+
+    def step(
+        belief: Belief, item: tuple[Rows, models.StandIn | None, Belief | None]
+    ) -> tuple[Belief, Records]:
+        row, stand_in, about = item
+        belief = models.predict(model, settings, belief, row, about)
+        belief, record = models.update(model, settings, belief, row, stand_in)
+        record |= belief_records(belief, settings.names)
+        return belief, {name: record[name] for name in wanted}
+
+    earlier = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), path)
+    return kernel.scan(step, belief, (rows, stand_ins, earlier), count=count)
+
+
+compiled_forward = jax.jit(forward, static_argnames="settings")
+
+
+def filter_eagerly(
+    model: Model, settings: Settings, rows: Rows, keep: str, replay: int = 0
+) -> FilterResult:
     """The filter on `prepared` rows whose values can be seen. It raises its faults."""
-    settings = replace(settings, names=KEPT[keep])
     if replay:
-        advance = partial(streaming.advance, model, replace(settings, names=KEPT[keep] + NEEDED))
-        revise = partial(propagation.revise, model.family, replay)
-        names = (*KEPT[keep], "log_predictives")
-        stream, records = Stream(model.prior, replay).advanced(rows, advance, revise, names)
-        belief = stream.revised(revise).belief
+        chunked = partial(streaming.in_chunks, compiled_forward)
+
+        def run(belief: Belief, rows: Rows, names: tuple[str, ...]) -> tuple[Belief, Records]:
+            return streaming.advance(chunked, model, replace(settings, names=names), belief, rows)
+
+        belief, records = with_replay(run, model, rows, KEPT[keep], replay)
     else:
-        belief, records = streaming.eagerly(model, settings, rows)
-    return on_device(FilterResult.from_records(belief, records, keep))
+        settings = replace(settings, names=KEPT[keep])
+        belief, records = streaming.eagerly(compiled_forward, model, settings, rows)
+    return on_device(result_of(FilterResult, belief, records, keep))
 
 
 @partial(jax.jit, static_argnames=("settings", "keep"))
-def filter_rows(model: Model, settings: Settings, rows: Rows, status: Array, keep: str) -> Any:
+def filter_rows(
+    model: Model, settings: Settings, rows: Rows, status: Array, keep: str
+) -> FilterResult:
     """The filter on `prepared` rows, in one pass that reports its faults."""
     settings = replace(settings, names=KEPT[keep])
     start = checks.spoiled(status, streaming.suited_form(model, model.prior))
-    belief, records = forward.forward(model, streaming.lenient(settings, rows), start, rows)
-    return checks.concluded(FilterResult.from_records(belief, records, keep), status)
+    belief, records = forward(model, streaming.lenient(settings, rows), start, rows)
+    return checks.concluded(result_of(FilterResult, belief, records, keep), status)
+
+
+@partial(jax.jit, static_argnames="settings")
+def _predict(model: Model, settings: Settings, belief: Belief, rows: Rows, status: Array) -> Belief:
+    return checks.spoiled(status, models.predict(model, settings, belief, rows[0]))

@@ -2,45 +2,73 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack, cast
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from accel import beliefs, checks, glm, kalman, kernel
-from accel.arrays import JAX, Draws, as_key
-from accel.forward import predict
+from accel import gaussian, models
+from accel.fast import kernel
 from accel.integrators import linearise
-from accel.methods import mirrored_settings
+from accel.model import checks
+from accel.model.arrays import JAX, Draws, Key, as_key
+from accel.model.settings import Settings, checked_settings
 from accel.predictive import Predictive
+from refimpl.gaussian import Belief, Gaussian
 from refimpl.integrators import EKF
-from refimpl.methods import Method, Settings
-from refimpl.model.arrays import Array
-from refimpl.model.checks import checked_model
-from refimpl.model.compact import refuse_compact
+from refimpl.methods import Method
+from refimpl.model.arrays import Array, Matrix, Vector
+from refimpl.model.checks.beliefs import refuse_compact
+from refimpl.model.checks.models import checked_model
+from refimpl.model.checks.sizes import check_history
+from refimpl.model.checks.steps import checked_state, future_rows, unobserved_rows
 from refimpl.model.errors import Status
-from refimpl.model.gaussians import Belief, Gaussian
+from refimpl.model.functions import count_outputs, emission_moments
 from refimpl.model.inspector import whole_number
-from refimpl.model.moments import emission_moments, with_outputs
-from refimpl.model.results import Forecast, check_history
+from refimpl.model.results import Forecast
 from refimpl.model.rows import RowOptions, Rows
-from refimpl.model.single import checked_state, future_rows, unobserved_rows
-from refimpl.model.specs import GLM, Model
+from refimpl.models import GLM, Model, StateSpaceModel
 
 
 def forecast(
     model: Model,
     belief: Belief,
     steps: int | None = None,
-    inputs: Any = None,
+    inputs: ArrayLike | None = None,
     *,
     method: Method | None = None,
     **options: Unpack[RowOptions],
 ) -> Forecast:
-    """The state and y at each of the rows that follow `belief`. `times` counts from there."""
+    """Predict the state and y at rows that have not been seen: the filter, with no updates.
+
+    Parameters
+    ----------
+    model
+        Its dynamics carry the belief forward. Its prior is not the starting point.
+    belief
+        The belief after the last row that was seen, such as a result's `posterior`.
+    steps
+        How many rows to predict. With `inputs`, it may be left out.
+    inputs : (steps, p), optional
+    method
+        The integrator for a `StateSpaceModel`.
+    **options : () or (steps,)
+        A GLM's `offsets`, `exposure`, `trials` and `times`, which count from the belief's own.
+
+    Returns
+    -------
+    Forecast
+        Under jit or vmap, a fault in the values is its `status`, not an error.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the belief is diagonal or low-rank.
+    """
     inspector = checks.JaxInspector.of_belief(belief, inputs)
     model = checked_model(inspector, model)
-    settings = mirrored_settings(model, method, 1)
+    settings = checked_settings(model, method)
     belief = checked_state(inspector, model, belief)
     rows = future_rows(inspector, model, steps, inputs, options)
     refuse_compact(belief, "forecasting")
@@ -49,38 +77,66 @@ def forecast(
 
 
 @partial(jax.jit, static_argnames="settings")
-def _forecast(model: Model, settings: Settings, belief: Belief, rows: Rows, status: Array) -> Any:
-    def step(belief: Belief, row: Rows) -> tuple[Belief, Any]:
-        belief = predict(model, settings, belief, row)
-        return belief, (
-            Gaussian(belief.mean, belief.covariance),
-            _output(model, settings, belief, row),
-        )
+def _forecast(
+    model: Model, settings: Settings, belief: Belief, rows: Rows, status: Array
+) -> Forecast:
+    def step(belief: Belief, row: Rows) -> tuple[Belief, tuple[Gaussian, Gaussian]]:
+        belief = models.predict(model, settings, belief, row)
+        state = Gaussian(belief.mean, belief.covariance)
+        return belief, (state, _output(model, settings, belief, row))
 
-    _, (state, output) = kernel.scan(step, checks.spoiled(status, belief), rows)
+    state, output = kernel.scan(step, checks.spoiled(status, belief), rows)[1]
     status = checks.first_fault(status, jnp.isfinite(output.mean).all(), Status.BREAKDOWN)
     if isinstance(model, GLM):
-        output = Predictive(model.family, output.mean, output.covariance, rows.trials)
+        predictive = Predictive(model.family, output.mean, output.covariance, rows.trials)
+        return Forecast(state, predictive, status)
     return Forecast(state, output, status)
 
 
-def _output(model: Model, settings: Settings, belief: Any, row: Rows) -> Gaussian:
+def _output(model: Model, settings: Settings, belief: Belief, row: Rows) -> Gaussian:
     if isinstance(model, GLM):
-        return Gaussian(*glm.project(model, belief, row)[:2])
-    moments = emission_moments(JAX, model, with_outputs(JAX, model, row, belief.mean))
-    return kalman.push_forward(belief, linearise(settings.method, moments, belief))
+        return Gaussian(*models.project(model, belief, row).predictor)
+    general = cast(StateSpaceModel, model)
+    outputs = count_outputs(JAX, general, row.inputs, belief.mean)
+    moments = emission_moments(JAX, general, row.inputs, outputs)
+    return gaussian.push_forward(belief, linearise(settings.method, moments, belief))
 
 
 def simulate(
     model: Model,
     steps: int | None = None,
-    inputs: Any = None,
+    inputs: ArrayLike | None = None,
     *,
-    seed: Any,
+    seed: int | Key,
     emit: Callable[..., Array] | None = None,
     **options: Unpack[RowOptions],
 ) -> tuple[Array, Array]:
-    """One path of the state, (rows, d), and its observations. `seed` is an integer or a JAX key."""
+    """Draw one path of the state from a model, and the observations along it.
+
+    Parameters
+    ----------
+    model
+        The first state is drawn from its prior.
+    steps
+        How many rows to draw. With `inputs`, it may be left out.
+    inputs : (steps, p), optional
+    seed : int or a JAX key
+    emit : (random, mean, covariance) -> (m,), optional
+        Draws a `StateSpaceModel`'s y from its moments. Without it, y is Gaussian.
+        `random` has the methods that `Family.sample` lists.
+    **options : () or (steps,)
+        A GLM's `offsets`, `exposure`, `trials` and `times`.
+
+    Returns
+    -------
+    states : (steps, d)
+    y : (steps,) for a `GLM`, or (steps, m)
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the prior is diagonal or low-rank.
+    """
     inspector = checks.JaxInspector.of(model, inputs)
     model = checked_model(inspector, model)
     rows = unobserved_rows(inspector, model, steps, inputs, options)
@@ -89,28 +145,31 @@ def simulate(
 
 
 @partial(jax.jit, static_argnames="emit")
-def _simulate(model: Model, rows: Rows, key: Array, emit: Any, status: Array) -> Any:
+def _simulate(
+    model: Model, rows: Rows, key: Key, emit: Callable[..., Array] | None, status: Array
+) -> tuple[Matrix, Array]:
     refuse_compact(model.prior, "simulation")
-    settings, nothing = Settings(EKF()), jnp.zeros_like(model.prior.covariance)
+    settings, nothing = Settings.of(EKF()), jnp.zeros_like(model.prior.covariance)
     random = Draws(key, nothing.dtype)
 
-    def step(belief: Gaussian, item: tuple[Rows, Array]) -> tuple[Gaussian, Any]:
+    def step(
+        belief: Gaussian, item: tuple[Rows, Array]
+    ) -> tuple[Gaussian, tuple[Vector, Gaussian]]:
         row, noise = item
-        moved = beliefs.square_root(predict(model, settings, belief, row))
-        known = Gaussian(moved.mean + jnp.sum(moved.root * noise, axis=1), nothing)
+        moved = models.predict(model, settings, belief, row)
+        scatter = jnp.sum(gaussian.covariance_root(moved) * noise, axis=1)
+        known = Gaussian(moved.mean + scatter, nothing)
         return known, (known.mean, _output(model, settings, known, row))
 
-    def draw(key: Array, output: Gaussian) -> Array:
+    def draw(key: Key, output: Gaussian) -> Array:
         random = Draws(key, nothing.dtype)
-        return (
-            emit(random, output.mean, output.covariance)
-            if emit
-            else beliefs.sample(output, random, 1)[0]
-        )
+        if emit is None:
+            return gaussian.sample(output, random, 1)[0]
+        return emit(random, output.mean, output.covariance)
 
     start = Gaussian(model.prior.mean, model.prior.covariance)
     noise = random.standard_normal((len(rows), len(nothing)))
-    _, (states, outputs) = kernel.scan(step, start, (rows, noise))
+    states, outputs = kernel.scan(step, start, (rows, noise))[1]
     if isinstance(model, GLM):
         y = model.family.for_rows(rows.trials).sample(JAX, random, outputs.mean)
     else:

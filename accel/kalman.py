@@ -1,32 +1,17 @@
 """The mirror of `refimpl.kalman`. Missing components are masked, since shapes are fixed."""
 
-import math
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from accel.arrays import JAX
-from accel.integrators import linearise
-from accel.linalg import diagonal, factorise, outer, product, symmetrised, whitener
-from refimpl.model.arrays import Array
+from accel.linalg import outer, product, symmetrised, whitener
+from refimpl.gaussian import Belief, Gaussian, Linearisation
+from refimpl.model.arrays import Array, Scalar
 from refimpl.model.constants import STEP_LADDER, STEP_SLACK
-from refimpl.model.gaussians import Gaussian
-from refimpl.model.moments import ConditionalMoments, Linearisation, as_matrix
+from refimpl.model.functions import ConditionalMoments
 
 
-def push_forward(belief: Gaussian, linear: Linearisation) -> Gaussian:
-    """The distribution of slope z + offset + noise."""
-    slope, offset, noise = linear.slope, linear.offset, as_matrix(JAX, linear.noise)
-    if np.ndim(slope) == 0:
-        return Gaussian(slope * belief.mean + offset, slope**2 * belief.covariance + noise)
-    covariance = symmetrised(product(slope, product(belief.covariance, slope.T)) + noise)
-    return Gaussian(product(slope, belief.mean) + offset, covariance)
-
-
-def condition(belief: Gaussian, linear: Linearisation, y: Array) -> Gaussian:
+def condition(belief: Belief, linear: Linearisation, y: Array) -> Gaussian:
     """The belief given y, whose NaN components are missing, in Joseph's form."""
     (slope, offset, noise), y = observed_part(linear, y)
     cross = product(slope, belief.covariance)
@@ -50,37 +35,13 @@ def observed_part(linear: Linearisation, y: Array) -> tuple[Linearisation, Array
     return Linearisation(slope, offset, noise), jnp.where(seen, y, 0)
 
 
-def log_density(covariance: Array, residuals: Array) -> Array:
-    """log N(residual; 0, covariance) along the first axis, over the components that are free."""
-    root, whiten = factorise(covariance)
-    scales = diagonal(root) * math.sqrt(2 * math.pi)
-    volume = jnp.sum(jnp.log(jnp.where(scales == 0, 1, scales)))
-    return -jnp.sum(product(whiten, residuals) ** 2, axis=0) / 2 - volume
-
-
-def relinearise(
-    integrator: Any, moments: ConditionalMoments, prior: Gaussian, y: Array, iterations: int
-) -> Linearisation:
-    """Linearise about the prior, then again and again about the posterior that results."""
-
-    def again(state: tuple[Gaussian, Linearisation], _: None) -> tuple[Any, None]:
-        about, linear = state
-        about = damped_step(moments, linear, y, about, condition(prior, linear, y))
-        return (about, linearise(integrator, moments, about)), None
-
-    linear = linearise(integrator, moments, prior)
-    if iterations == 1:
-        return linear
-    return lax.scan(again, (prior, linear), length=iterations - 1)[0][1]
-
-
 def damped_step(
     moments: ConditionalMoments,
     linear: Linearisation,
     y: Array,
-    start: Gaussian,
-    target: Gaussian,
-    longest: Array = 1.0,
+    start: Belief,
+    target: Belief,
+    longest: Scalar = 1.0,
 ) -> Gaussian:
     """Move from `start`, where `linear` was made, toward the posterior `target` that it gave."""
     seen = ~jnp.isnan(y)

@@ -1,4 +1,4 @@
-"""Linear algebra on covariances that may be singular, in forms that fit inside a `kernel`."""
+"""The mirror of `refimpl.linalg`, with products in forms that fit inside a `kernel`."""
 
 import operator
 from functools import reduce
@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from accel.fusible import LIBRARY_REDUCTION
+from accel.fast.fusible import LIBRARY_REDUCTION
 from refimpl.model.arrays import Array
 
 _UNROLLED = 4
@@ -65,7 +65,7 @@ def factorise(matrix: Array) -> tuple[Array, Array]:
     matrix = jnp.asarray(matrix)
     floors = 4 * len(matrix) * float(jnp.finfo(matrix.dtype).eps) * diagonal(matrix)
     if len(matrix) == 1:
-        scale = _inverse_root(matrix, floors)
+        scale = _inverse_sqrt(matrix, floors)
         return matrix * scale, scale
     if len(matrix) < _LAPACK_FROM:
         return _eliminate(matrix, floors)
@@ -89,7 +89,16 @@ def whitener(matrix: Array) -> Array:
     return factorise(matrix)[1]
 
 
-def _inverse_root(pivot: Array, floor: Array) -> Array:
+def inverse_root(precision: Array) -> Array:
+    """An upper-triangular T with T T' = precision^-1, or a shorter one if that is singular."""
+    singular = jnp.isnan(jnp.linalg.cholesky(lax.stop_gradient(precision))).any()
+    share = 2**-20 if precision.dtype == jnp.float64 else 2**-10
+    identity = identity_like(precision)
+    root = jnp.linalg.cholesky(precision + singular * share * abs(precision) * identity)
+    return solve_triangular(root, identity, lower=True).T
+
+
+def _inverse_sqrt(pivot: Array, floor: Array) -> Array:
     dropped = pivot <= floor
     return jnp.where(dropped, 0, lax.rsqrt(jnp.where(dropped, 1, pivot)))
 
@@ -100,10 +109,10 @@ def _eliminate(matrix: Array, floors: Array) -> tuple[Array, Array]:
     ahead = np.hstack([np.tri(size).T, np.ones((size, size))]).astype(matrix.dtype)
     work = jnp.concatenate([matrix, identity_like(matrix)], axis=1)
 
-    def step(done: Array, item: tuple[Array, ...]) -> tuple[Array, None]:
+    def step(done: Array, item: tuple) -> tuple[Array, None]:
         index, row, floor, ahead = item
         row -= jnp.sum(entry(done, index, axis=1)[:, None] * done, axis=0)
-        return with_entry(done, index, row * ahead * _inverse_root(entry(row, index), floor)), None
+        return with_entry(done, index, row * ahead * _inverse_sqrt(entry(row, index), floor)), None
 
     if size > _UNROLLED:
         items = np.arange(size, dtype=np.int32), work, floors, ahead
@@ -112,7 +121,7 @@ def _eliminate(matrix: Array, floors: Array) -> tuple[Array, Array]:
     done: list[Array] = []
     for j in range(size):
         row = reduce(operator.sub, [earlier[j] * earlier for earlier in done], work[j])
-        done.append(row * ahead[j] * _inverse_root(row[j], floors[j]))
+        done.append(row * ahead[j] * _inverse_sqrt(row[j], floors[j]))
     rows = jnp.stack(done)
     return rows[:, :size].T, rows[:, size:]
 

@@ -1,21 +1,45 @@
-"""The mirror of `refimpl.methods`, whose classes hold the settings."""
+"""The mirror of `refimpl.methods`."""
 
-from typing import Any
+from dataclasses import replace
 
-from refimpl.integrators import EKF, UKF, GaussHermite
-from refimpl.methods import MomentMatching, Settings, checked_settings
-from refimpl.model.errors import InputError
-from refimpl.model.specs import Model
+import jax.numpy as jnp
+from jax import lax
+
+from accel import integrators
+from accel.fast import kernel
+from accel.model.arrays import JAX
+from accel.model.settings import Settings
+from accel.tilted.matching import match_moments
+from refimpl.gaussian import Predictor, Site
+from refimpl.methods import MomentMatching
+from refimpl.model.arrays import ABSENT, Array
+from refimpl.model.families.base import Family
+from refimpl.model.rows import Likelihood, Rows
 
 
-def mirrored_settings(
-    model: Model, method: Any, iterations: int, evidence: bool = True, replay: int = 0
-) -> Settings:
-    """`checked_settings`, for the methods that have a mirror here."""
-    settings = checked_settings(model, method, iterations, evidence, replay)
-    if type(settings.method) not in (EKF, UKF, GaussHermite, MomentMatching):
-        raise InputError(
-            f"accel has no mirror of {type(method).__name__}; "
-            "run it in refimpl.ConditionalMomentsFilter"
+def site(settings: Settings, family: Family, row: Rows, predictor: Predictor) -> tuple[Site, Array]:
+    """`Method.site` for one row, and its log Z if the settings ask for the evidence."""
+    likelihood = Likelihood.of(JAX, family, row)
+    if isinstance(settings.method, MomentMatching):
+        found, log_z = match_moments(likelihood, *predictor)
+    else:
+        found = integrators.site(settings, likelihood, predictor)
+        log_z = match_moments(likelihood, *predictor)[1] if settings.evidence else ABSENT
+    found = Site(likelihood.masked(found.precision, 2), likelihood.masked(found.shift, 1))
+    return found, likelihood.masked(log_z) if settings.evidence else ABSENT
+
+
+def sites(
+    family: Family, rows: Rows, predictors: Predictor, settings: Settings | None = None
+) -> tuple[Site, Array]:
+    """`site` for many rows, each on its own. The default is moment matching, with its log Z."""
+    settings = settings or Settings.of(MomentMatching())
+
+    def one(row: Rows, predictor: Predictor) -> tuple[Site, Array]:
+        flat = Site(jnp.zeros_like(predictor.variance), jnp.zeros_like(predictor.mean))
+        nothing = flat, jnp.zeros((), predictor.mean.dtype) if settings.evidence else ABSENT
+        return lax.cond(
+            jnp.isnan(row.y), lambda: nothing, lambda: site(settings, family, row, predictor)
         )
-    return settings
+
+    return kernel.map_rows(one, replace(rows.without_inputs(), noise=None), predictors)

@@ -1,142 +1,175 @@
-"""The mirror of `refimpl.propagation`."""
+"""The mirror of `refimpl.propagation`, whose one source of rows is an array on the device."""
 
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
-from accel import beliefs, checks, laplace, sites
-from accel.arrays import JAX
+from accel import laplace, methods
+from accel.beliefs.square_root import square_root_of
 from accel.design import Design
-from accel.iteration import iterate
-from accel.linalg import dot, identity_like
-from refimpl.model import replay
-from refimpl.model.arrays import Array
-from refimpl.model.constants import next_damping
+from accel.fast.iteration import iterate
+from accel.linalg import dot, identity_like, inverse_root, product, symmetrised
+from accel.model import checks
+from accel.model.arrays import JAX
+from refimpl.beliefs.square_root import SquareRootGaussian
+from refimpl.beliefs.whitened import Whitened
+from refimpl.gaussian import Predictor, Site
+from refimpl.model.arrays import Array, Flags, Scalar, Vector
+from refimpl.model.constants import START_STEPS, START_TOLERANCE
+from refimpl.model.damping import Damping, toward
 from refimpl.model.errors import Status
-from refimpl.model.family import Family
-from refimpl.model.gaussians import Belief, Gaussian, SquareRootGaussian, Whitened
+from refimpl.model.families.base import Family
 from refimpl.model.results import FitResult
-from refimpl.model.rows import RowOptions, Rows, Site
-from refimpl.model.specs import GLM
+from refimpl.model.rows import Inputs, RowOptions, Rows
+from refimpl.models import GLM
 
 
 def expectation_propagation(
     model: GLM,
-    y: Any,
-    inputs: Any = None,
+    y: ArrayLike,
+    inputs: Inputs = None,
     *,
     tolerance: float = 1e-6,
     max_iterations: int = 300,
     **options: Unpack[RowOptions],
 ) -> FitResult:
-    """EP from the Laplace fit, until a sweep moves it under `tolerance` standard deviations."""
+    """Fit all the rows at once, as `refimpl.ExpectationPropagation` does.
+
+    Parameters
+    ----------
+    model, y, inputs, **options
+        As for `laplace_approximation`.
+    tolerance
+        EP stops at a sweep that moves the posterior by this many standard deviations. In float32
+        it is at least 0.02, which is a sweep's own rounding.
+    max_iterations
+        The most sweeps that it may take.
+
+    Returns
+    -------
+    FitResult
+        The posterior, each row's site, and EP's estimate of the log evidence.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid.
+    ConvergenceError
+        If the sites have not settled after `max_iterations` sweeps.
+    """
     job = "expectation propagation"
     return laplace.run_fit(_fit, job, model, y, inputs, tolerance, max_iterations, options)
 
 
 @partial(jax.jit, static_argnames="limit")
 def _fit(model: GLM, rows: Rows, tolerance: Array, limit: int, status: Array) -> FitResult:
-    family, prior = model.family, checks.spoiled(status, beliefs.square_root(model.prior))
+    family, prior = model.family, checks.spoiled(status, square_root_of(model.prior))
     if prior.mean.dtype == jnp.float32:
-        tolerance = jnp.maximum(tolerance, 0.02)  # a sweep's own rounding
-    start = laplace.find_mode(family, prior, rows, 1e-3, 200)
+        tolerance = jnp.maximum(tolerance, 0.02)
+    start = laplace.find_mode(family, prior, rows, START_TOLERANCE, START_STEPS)
     end = propagate(family, start.fit.over(prior), rows, start.sites, tolerance, limit)
     fit = end.change.over(start.fit)
     posterior = fit.over(prior)
+    rows_part = revise(family, rows, end.sites, posterior).log_evidences()
     result = FitResult(
         posterior=posterior,
-        marginal_loglik=_row_evidence(family, posterior, rows, end.sites) + fit.log_volume(JAX),
+        marginal_loglik=rows_part.sum() + fit.log_volume(JAX),
         sites=end.sites,
         iterations=end.sweeps,
     )
-    settled = ~(end.residual > tolerance)
+    settled = ~(end.damping.distance > tolerance)
     return checks.concluded(result, checks.first_fault(status, settled, Status.NOT_CONVERGED))
 
 
-class Revision(NamedTuple):
-    """Where some sweeps ended. `change` is relative to the belief that they started from."""
+class Propagation(NamedTuple):
+    """Where some sweeps ended. `change` is the posterior, in units that make its start N(0, I)."""
 
     change: Whitened
     sites: Site
     cavity_variances: Array
-    residual: Array
-    sweeps: Array
-    damping: Array
+    damping: Damping
+    sweeps: int
+
+
+class _Problem(NamedTuple):
+    family: Family
+    start: SquareRootGaussian
+    rows: Rows
+    tolerance: Scalar
 
 
 def propagate(
     family: Family,
     start: SquareRootGaussian,
     rows: Rows,
-    current: Site,
-    tolerance: Array,
-    limit: int,
-) -> Revision:
-    """Revise the sites of `rows`, which `start` already holds, along with anything else."""
-    unchanged = Whitened(jnp.zeros_like(start.mean), identity_like(start.root))
-    one = jnp.ones((), start.mean.dtype)
-    return iterate(
-        _sweep,
-        lambda fixed, state: (state.residual > fixed[-1]) & (state.sweeps < limit),
-        limit,
-        (family, start, rows, tolerance),
-        Revision(unchanged, current, current.precision, one * jnp.inf, 0, one),
-    )
+    sites: Site,
+    tolerance: Scalar,
+    max_sweeps: int,
+) -> Propagation:
+    """Sweep from `start`, which holds the rows' `sites`, until a sweep is under `tolerance`."""
+    identity = identity_like(start.root)
+    unchanged = Whitened(jnp.zeros_like(start.mean), identity)
+    first = Propagation(unchanged, sites, sites.precision, Damping.none(JAX, identity), 0)
+
+    def unfinished(problem: _Problem, state: Propagation) -> Flags:
+        return (state.damping.distance > problem.tolerance) & (state.sweeps < max_sweeps)
+
+    return iterate(_sweep, unfinished, max_sweeps, _Problem(family, start, rows, tolerance), first)
 
 
-def _sweep(fixed: Any, state: Revision) -> Revision:
-    family, start, rows, _ = fixed
+def _sweep(problem: _Problem, state: Propagation) -> Propagation:
+    family, start, rows, _ = problem
+    belief, old = state.change.over(start), state.sites
+    revision = revise(family, rows, old, belief)
+    sites = toward(old, revision.sites, state.damping.share)
+    ratio = Site(sites.precision - old.precision, sites.shift - old.shift)
     design = Design(rows, family.predictor_shape)
-    belief, current = state.change.over(start), state.sites
-    means, variances = design.times(belief.mean) + design.offsets, design.variances(belief.root)
-    cavity_means, cavity_variances = sites.cavities(current, means, variances)
-    proposed, _ = sites.compute_all(family, rows, cavity_means, cavity_variances)
-    difference = Site(proposed.precision - current.precision, proposed.shift - current.shift)
+    precision, shift = design.product(ratio, revision.predictors.mean, belief.root)
 
-    shift = dot(design.transposed_times(sites.slopes(difference, means)), belief.root)
-    precision = design.gram(difference.precision, belief.root)
-    residual = jnp.sqrt(lax.stop_gradient(dot(shift, shift) + jnp.sum(precision**2) / 2))
-    damping = next_damping(JAX, state.damping, residual, state.residual)
-
-    root = laplace.inverse_root(identity_like(precision) + damping * precision)
-    change = Whitened(dot(root, dot(shift, root)) * damping, root).over(state.change)
-    current = current.toward(proposed, damping)
-    return Revision(change, current, cavity_variances, residual, state.sweeps + 1, damping)
+    root = inverse_root(identity_like(precision) + precision)
+    change = Whitened(dot(root, dot(shift, root)), root).over(state.change)
+    damping = state.damping.after(JAX, *lax.stop_gradient((precision, shift)))
+    return Propagation(change, sites, revision.cavities.variance, damping, state.sweeps + 1)
 
 
-def revise(
-    family: Family, capacity: int, belief: Belief, rows: Rows, current: Site
-) -> tuple[Belief, Site, Array]:
-    """Replay's revision. The rows are padded to `capacity`, so that it compiles once."""
-    count = len(rows)
-    flat = Site(
-        *(np.concatenate([x, np.zeros((capacity - count, *x.shape[1:]), x.dtype)]) for x in current)
-    )
-    belief, per_row = _revise(family, belief, rows.padded(np, capacity), flat)
-    if not np.isfinite(np.asarray(belief.mean)).all():
-        raise Status.BREAKDOWN.error()
-    revised, cavity_variances = jax.tree.map(lambda x: np.asarray(x)[:count], per_row)
-    return belief, revised, cavity_variances
+class Revision(NamedTuple):
+    """`refimpl.propagation.Revision`."""
+
+    slopes: Array
+    others: Array
+    predictors: Predictor
+    cavities: Predictor
+    sites: Site
+    log_z: Vector
+
+    def log_evidences(self) -> Vector:
+        """Each row's part in EP's log evidence."""
+        pull = self.slopes * (self.predictors.mean - self.cavities.mean)
+        if pull.ndim == 1:
+            return self.log_z + (pull - jnp.log(self.others)) / 2
+        return self.log_z + (pull.sum(axis=1) - jnp.linalg.slogdet(self.others)[1]) / 2
 
 
-@jax.jit
-def _revise(family: Family, belief: Belief, rows: Rows, current: Site) -> tuple[Belief, Any]:
-    start = beliefs.square_root(belief)
-    end = propagate(family, start, rows, current, replay.TOLERANCE, replay.SWEEPS)
-    revised = end.change.over(start)
-    if isinstance(belief, Gaussian):
-        revised = Gaussian(revised.mean, revised.covariance)
-    return revised, (end.sites, end.cavity_variances)
-
-
-def _row_evidence(family: Family, posterior: SquareRootGaussian, rows: Rows, final: Site) -> Array:
+def revise(family: Family, rows: Rows, sites: Site, belief: SquareRootGaussian) -> Revision:
+    """Divide each row's site out of `belief`, and match moments against what is left."""
     design = Design(rows, family.predictor_shape)
-    means = design.times(posterior.mean) + design.offsets
-    variances = design.variances(posterior.root)
-    cavity = sites.cavities(final, means, variances)
-    _, log_z = sites.compute_all(family, rows, *cavity)
-    return sites.evidence(final, means, variances, cavity[0], log_z).sum()
+    predictors = Predictor(design.predictors(belief.mean), design.variances(belief.root))
+    slopes, others, cavities = divide_out(sites, predictors)
+    return Revision(slopes, others, predictors, cavities, *methods.sites(family, rows, cavities))
+
+
+def divide_out(sites: Site, predictors: Predictor) -> tuple[Array, Array, Predictor]:
+    """The `slopes`, `others` and `cavities` of a `Revision`."""
+    means, variances = predictors
+    slopes = sites.shift - Design.rowwise(sites.precision, means)
+    if means.ndim == 1:
+        others = jnp.maximum(1 - variances * sites.precision, 64 * JAX.limits(variances).eps)
+        variances = variances / others
+    else:
+        others = identity_like(variances) - product(variances, sites.precision)
+        variances = symmetrised(jnp.linalg.solve(others, variances))
+    return slopes, others, Predictor(means - Design.rowwise(variances, slopes), variances)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cmgf.bandits.bandit import Bandit
@@ -35,7 +35,7 @@ if _accel and _accel.origin and "refimpl" not in Path(_accel.origin).read_text(e
     )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'cmgf' has no attribute {name!r}")
     try:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,24 +11,35 @@ from rich.console import Console
 from rich.table import Table
 
 import accel
+from accel.model.arrays import JAX
 from cmgf import plots
 from cmgf.accuracy import divergence, exact_by_grid
-from refimpl import EKF, GLM, UKF, Bernoulli, GaussHermite, Gaussian, StateSpaceModel
-from refimpl.model.arrays import Array
+from refimpl import (
+    EKF,
+    GLM,
+    UKF,
+    Bernoulli,
+    FilterResult,
+    FitResult,
+    GaussHermite,
+    Gaussian,
+    StateSpaceModel,
+)
+from refimpl.model.arrays import Array, Matrix, Vector
 
 
-def two_clusters(rows: int, seed: int) -> tuple[Array, Array]:
+def two_clusters(rows: int, seed: int) -> tuple[Matrix, Vector]:
     """Points from unit Gaussians at (-1, -1) and (1, 1), in random order, and their labels."""
     random = np.random.default_rng(seed)
-    y = random.permutation(rows) % 2
+    y = (random.permutation(rows) % 2).astype(float)
     return random.standard_normal((rows, 2)) + (2 * y - 1)[:, None], y
 
 
 def _probability(weights: Array, inputs: Array) -> Array:
-    return jax.nn.sigmoid(weights @ inputs)
+    return JAX.expit(weights @ inputs)
 
 
-def _methods(glm: GLM) -> dict[str, Callable[..., Any]]:
+def _methods(glm: GLM) -> dict[str, Callable[[Vector, Matrix], FilterResult | FitResult]]:
     """Each method as a function of y and the inputs. The first three integrate over all weights."""
     general = StateSpaceModel(
         initial_mean=glm.prior.mean,

@@ -12,8 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from refimpl import Bernoulli, Gaussian, InputError, posterior_predictive
-from refimpl.model.gaussians import Belief
+from refimpl import Belief, Bernoulli, Gaussian, InputError, posterior_predictive
 from refimpl.model.results import FilterResult, Forecast
 
 # Okabe and Ito's palette, which readers with any common colour vision can tell apart.
@@ -91,8 +90,10 @@ def plot_posterior_predictive(
     Raises
     ------
     InputError
-        If a posterior does not have three weights, or `points` has the wrong shape.
+        If there is no posterior, one does not have three weights, or `points` has the wrong shape.
     """
+    if not posteriors:
+        raise InputError('posteriors is empty: give at least one, as in {"EKF": run.posterior}')
     reach = 1.05 * np.abs(points).max()
     first, second = np.meshgrid(*[np.linspace(-reach, reach, 80)] * 2)
     grid = np.column_stack([np.ones(first.size), first.ravel(), second.ravel()])

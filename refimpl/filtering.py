@@ -1,128 +1,285 @@
-"""The conditional moments Gaussian filter, as users call it."""
+"""The conditional moments Gaussian filter: predict, update, and on to the next row.
 
-from dataclasses import replace
-from functools import partial
-from typing import Any, Unpack
+`forward` is the loop over the rows, and `ConditionalMomentsFilter.step` is one row. The other
+methods validate what they are given, once, and then call those two.
+
+Read `laplace` next.
+"""
+
+from collections.abc import Callable
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from refimpl import propagation, smoothing
-from refimpl.forward import forward, predict
-from refimpl.methods import Method, checked_settings
-from refimpl.model import replay as replaying
-from refimpl.model.arrays import Array
-from refimpl.model.checks import checked_model, checked_rows
-from refimpl.model.compact import refuse_compact
-from refimpl.model.gaussians import Belief
+from refimpl import replay, smoothing
+from refimpl.chain import Chain
+from refimpl.gaussian import Belief
+from refimpl.methods import Method
+from refimpl.model.arrays import Array, Seed
+from refimpl.model.checks.models import checked_method, checked_model
+from refimpl.model.checks.rows import checked_rows
+from refimpl.model.checks.sizes import check_history, check_smoothing
+from refimpl.model.checks.steps import checked_observation, checked_step
+from refimpl.model.errors import Status
 from refimpl.model.inspector import Inspector, whole_number
-from refimpl.model.results import (
-    KEPT,
-    SMOOTHING,
-    WITHOUT_BELIEFS,
-    FilterResult,
-    Keep,
-    SmootherResult,
-    check_history,
-)
-from refimpl.model.rows import RowOptions
-from refimpl.model.single import checked_observation, checked_step
-from refimpl.model.specs import Model
+from refimpl.model.records import KEPT, SMOOTHING, WITHOUT_BELIEFS, Keep, Records
+from refimpl.model.results import FilterResult, SmootherResult, result_of
+from refimpl.model.rows import Inputs, Row, RowOptions, Rows
+from refimpl.models import Model, Update
+from refimpl.recording import Recorder, recorder_for
+
+Step = Callable[[Belief, Row], Update]
+
+
+def forward(step: Step, belief: Belief, rows: Rows, recorder: Recorder) -> tuple[Belief, Records]:
+    """The filter's loop. Returns the belief after all the rows, and what `recorder` kept."""
+    for row in rows:
+        update = step(belief, row)
+        belief = update.posterior
+        if not np.isfinite(belief.mean).all():
+            raise Status.BREAKDOWN.error(f"at row {row.number}, ")
+        recorder.add(row, update)
+    return belief, recorder.finished()
 
 
 class ConditionalMomentsFilter:
     """Online inference for a `GLM` or a `StateSpaceModel`.
 
-    `iterations` above 1 relinearises each update about its posterior, and makes `smooth` refine
-    its path that many times. `replay` is how many earlier rows `filter` keeps and revises.
+    Parameters
+    ----------
+    model
+        The prior, the dynamics and the law of y.
+    method
+        `EKF()`, `UKF()`, `GaussHermite()` or an `Integrator` of your own. For a `GLM` it may be
+        `MomentMatching()`, which is the default.
+    iterations
+        Above 1, an integrator linearises each update again about its posterior, and `smooth`
+        refines its path that many times.
+    replay
+        How many earlier rows `filter` keeps and revises, which removes the bias of one pass.
+        It needs `MomentMatching()`, weights that stay put and a dense prior.
+
+    Raises
+    ------
+    InputError
+        If the model is not valid, or the other arguments do not suit it.
     """
 
     def __init__(
         self, model: Model, method: Method | None = None, iterations: int = 1, replay: int = 0
     ) -> None:
         self.model = checked_model(Inspector(), model)
-        self.settings = checked_settings(self.model, method, iterations, replay=replay)
+        self.method = checked_method(self.model, method, iterations, replay)
+        self.iterations = iterations
         self.replay = replay
+
+    def step(self, belief: Belief, row: Row) -> Update:
+        """Take one row by the model's `predict` and `update`. Nothing is validated.
+
+        Parameters
+        ----------
+        belief
+            The belief after the row before.
+        row
+            Its `y`, its inputs `x`, and the time `elapsed` since the row before.
+
+        Returns
+        -------
+        Update
+            Its `posterior` is the belief after this row.
+        """
+        belief = self.model.predict(belief, row, self.method)  # drift
+        return self.model.update(belief, row, self.method, self.iterations)  # project, site, absorb
 
     def filter(
         self,
-        y: Any,
-        inputs: Any = None,
+        y: ArrayLike,
+        inputs: Inputs = None,
         *,
         keep: Keep = "all",
         evidence: bool = True,
         **options: Unpack[RowOptions],
     ) -> FilterResult:
-        """Absorb the rows in order. `keep` says how much of the history to store."""
+        """Absorb the rows in order, starting from the model's prior.
+
+        Parameters
+        ----------
+        y : (rows,) or (rows, m)
+            The observations, with NaN where one is missing.
+        inputs : (rows, p), optional
+            A GLM's columns, as an array or a SciPy sparse array. For a `StateSpaceModel`, each
+            row may have any shape.
+        keep : "all", "variances", "predictions" or "last"
+            How much of the history to store; see `FilterResult`.
+        evidence
+            Whether to find the log probability of each y before it is learnt.
+        **options : () or (rows,)
+            A GLM's `offsets`, `exposure`, `trials`, `weights` and `times`; see `RowOptions`.
+
+        Returns
+        -------
+        FilterResult
+
+        Raises
+        ------
+        InputError
+            If an argument is not valid, or the history would not fit in memory.
+        NumericalError
+            If the belief stops being a finite Gaussian.
+        """
         model = self.model
         rows = checked_rows(Inspector(), model, y, inputs, options, keep in WITHOUT_BELIEFS)
         check_history(keep, len(rows), model.prior)
-        settings = replace(self.settings, evidence=evidence, names=KEPT[keep])
-        if not self.replay:
-            return FilterResult.from_records(*forward(model, settings, model.prior, rows), keep)
-        revise = partial(propagation.revise, model.family)
-        stream, records = replaying.Stream(model.prior, self.replay).advanced(
-            rows,
-            partial(forward, model, replace(settings, names=settings.names + replaying.NEEDED)),
-            revise,
-            KEPT[keep] + ("log_predictives",),
-        )
-        return FilterResult.from_records(stream.revised(revise).belief, records, keep)
+
+        def run(belief: Belief, rows: Rows, names: tuple[str, ...]) -> tuple[Belief, Records]:
+            return forward(self.step, belief, rows, recorder_for(model, rows, names, evidence))
+
+        if self.replay:
+            belief, records = replay.with_replay(run, model, rows, KEPT[keep], self.replay)
+        else:
+            belief, records = run(model.prior, rows, KEPT[keep])
+        return result_of(FilterResult, belief, records, keep)
 
     def predict(
-        self, belief: Belief, inputs: Any = None, *, elapsed: float = 1.0, step: int | None = None
+        self,
+        belief: Belief,
+        inputs: ArrayLike | None = None,
+        *,
+        elapsed: float = 1.0,
+        step: int | None = None,
     ) -> Belief:
-        """The belief carried into the next row. `step` picks that row's time-varying Q."""
-        belief, row = checked_step(Inspector(), self.model, belief, inputs, elapsed, step)
-        return predict(self.model, self.settings, belief, row)
+        """Carry a belief into the next row, for callers who go one row at a time.
+
+        Parameters
+        ----------
+        belief
+            The belief after the row before.
+        inputs : optional
+            The next row's input, if a `StateSpaceModel`'s dynamics read one.
+        elapsed
+            The time between the rows. A `StateSpaceModel` moves by 1.
+        step
+            The next row's number, if the dynamics have a covariance for each row.
+
+        Returns
+        -------
+        Belief
+
+        Raises
+        ------
+        InputError
+            If an argument is not valid.
+        """
+        belief, rows = checked_step(Inspector(), self.model, belief, inputs, elapsed, step)
+        (row,) = rows
+        return self.model.predict(belief, row, self.method)
 
     def update(
-        self, belief: Belief, y: Any, inputs: Any = None, **options: Unpack[RowOptions]
+        self,
+        belief: Belief,
+        y: ArrayLike,
+        inputs: ArrayLike | None = None,
+        **options: Unpack[RowOptions],
     ) -> Belief:
-        """The belief after one observation."""
+        """Learn from one observation, for callers who go one row at a time.
+
+        Parameters
+        ----------
+        belief
+            The belief at this row, before its y is seen.
+        y : () or (m,)
+        inputs : (p,), optional
+        **options : ()
+            As for `filter`.
+
+        Returns
+        -------
+        Belief
+
+        Raises
+        ------
+        InputError, NumericalError
+            As for `filter`.
+        """
         model, belief, rows = checked_observation(
             Inspector(), self.model, belief, y, inputs, options
         )
-        return forward(model, replace(self.settings, evidence=False), belief, rows)[0]
+        return forward(self.step, belief, rows, recorder_for(model, rows, (), False))[0]
 
     def smooth(
-        self, y: Any, inputs: Any = None, *, evidence: bool = True, **options: Unpack[RowOptions]
+        self,
+        y: ArrayLike,
+        inputs: Inputs = None,
+        *,
+        evidence: bool = True,
+        **options: Unpack[RowOptions],
     ) -> SmootherResult:
-        """The state at each row given all the rows. The filtered fields are the first pass's."""
-        run, chain = self._chain(y, inputs, evidence, options)
-        if chain is None:
-            means, covariances = run.filtered_means, run.filtered_covariances
-        else:
-            path = chain.marginals()
-            means = np.array([belief.mean for belief in path])
-            covariances = np.array([belief.covariance for belief in path])
-            if self.settings.iterations > 1:
-                run = replace(run, posterior=chain.last)
-        return replace(run, smoothed_means=means, smoothed_covariances=covariances)
+        """Find the state at each row given all the rows, later ones too.
+
+        Parameters
+        ----------
+        y, inputs, evidence, **options
+            As for `filter`.
+
+        Returns
+        -------
+        SmootherResult
+            Its filtered fields are those of the first pass.
+
+        Raises
+        ------
+        InputError, NumericalError
+            As for `filter`. A diagonal or low-rank belief cannot be smoothed.
+        """
+        run, chain = self._backward(y, inputs, evidence, options)
+        return smoothing.result(run, chain, self.iterations)
 
     def sample_paths(
         self,
-        y: Any,
-        inputs: Any = None,
+        y: ArrayLike,
+        inputs: Inputs = None,
         *,
-        seed: Any,
+        seed: Seed,
         count: int = 1,
         **options: Unpack[RowOptions],
     ) -> Array:
-        """Draws of the whole path from the smoother's posterior, (count, rows, d)."""
+        """Draw whole paths of the state from the smoother's posterior.
+
+        Parameters
+        ----------
+        y, inputs, **options
+            As for `filter`.
+        seed : int or numpy.random.Generator
+        count
+            How many paths to draw.
+
+        Returns
+        -------
+        (count, rows, d)
+
+        Raises
+        ------
+        InputError, NumericalError
+            As for `smooth`.
+        """
         whole_number("count", count, 1)
-        run, chain = self._chain(y, inputs, False, options)
+        _, chain = self._backward(y, inputs, False, options)
         if chain is None:
-            return np.empty((count, *run.filtered_means.shape))
+            return np.empty((count, 0, len(self.model.prior.mean)))
         return chain.sample(np.random.default_rng(seed), count)
 
-    def _chain(
-        self, y: Any, inputs: Any, evidence: bool, options: RowOptions
-    ) -> tuple[SmootherResult, smoothing.Chain | None]:
+    def _backward(
+        self, y: ArrayLike, inputs: Inputs, evidence: bool, options: RowOptions
+    ) -> tuple[SmootherResult, Chain | None]:
+        """The forward pass, and the posterior over paths if there are any rows."""
         model = self.model
         rows = checked_rows(Inspector(), model, y, inputs, options)
-        refuse_compact(model.prior, "smoothing")
-        check_history("all", len(rows), model.prior, copies=4)
-        settings = replace(self.settings, evidence=evidence, names=SMOOTHING)
-        belief, records = forward(model, settings, model.prior, rows)
-        run = SmootherResult.from_records(belief, records, "all")
-        return run, smoothing.chain(model, settings, rows, records) if len(rows) else None
+        check_smoothing(len(rows), model.prior)
+
+        def run(step: Step, evidence: bool = False) -> tuple[Belief, Records]:
+            return forward(step, model.prior, rows, recorder_for(model, rows, SMOOTHING, evidence))
+
+        belief, records = run(self.step, evidence)
+        chain = smoothing.Smoother(model, self.method, self.iterations, rows, run).chain(records)
+        return result_of(SmootherResult, belief, records, "all"), chain

@@ -1,24 +1,24 @@
 """Looking ahead: forecasts from a belief, and simulation from a model."""
 
-from collections.abc import Callable
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from typing import Unpack, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from refimpl import beliefs, glm, kalman
-from refimpl.forward import predict
-from refimpl.integrators import EKF
-from refimpl.methods import Method, Settings, checked_settings
-from refimpl.model.arrays import NUMPY, Array
-from refimpl.model.checks import checked_model
-from refimpl.model.compact import refuse_compact
-from refimpl.model.gaussians import Belief, Gaussian
+from refimpl.gaussian import Belief, Gaussian
+from refimpl.integrators import EKF, Integrator
+from refimpl.methods import Method
+from refimpl.model.arrays import NUMPY, Array, Matrix, Seed
+from refimpl.model.checks.beliefs import refuse_compact
+from refimpl.model.checks.models import checked_method, checked_model
+from refimpl.model.checks.sizes import check_history
+from refimpl.model.checks.steps import checked_state, future_rows, unobserved_rows
+from refimpl.model.functions import count_outputs, emission_moments
 from refimpl.model.inspector import Inspector, whole_number
-from refimpl.model.moments import emission_moments, with_outputs
-from refimpl.model.results import Forecast, check_history
-from refimpl.model.rows import RowOptions, Rows
-from refimpl.model.single import checked_state, future_rows, unobserved_rows
-from refimpl.model.specs import GLM, Model
+from refimpl.model.results import Forecast
+from refimpl.model.rows import Row, RowOptions
+from refimpl.models import GLM, Model, StateSpaceModel
 from refimpl.predictive import Predictive
 
 
@@ -26,76 +26,124 @@ def forecast(
     model: Model,
     belief: Belief,
     steps: int | None = None,
-    inputs: Any = None,
+    inputs: ArrayLike | None = None,
     *,
     method: Method | None = None,
     **options: Unpack[RowOptions],
 ) -> Forecast:
-    """The state and y at each of the rows that follow `belief`. `times` counts from there."""
+    """Predict the state and y at rows that have not been seen: the filter, with no updates.
+
+    Parameters
+    ----------
+    model
+        Its dynamics carry the belief forward. Its prior is not the starting point.
+    belief
+        The belief after the last row that was seen, such as a result's `posterior`.
+    steps
+        How many rows to predict. With `inputs`, it may be left out.
+    inputs : (steps, p), optional
+    method
+        The integrator for a `StateSpaceModel`.
+    **options : () or (steps,)
+        A GLM's `offsets`, `exposure`, `trials` and `times`, which count from the belief's own.
+
+    Returns
+    -------
+    Forecast
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the belief is diagonal or low-rank.
+    """
     inspector = Inspector()
     model = checked_model(inspector, model)
-    settings = checked_settings(model, method, 1)
+    method = checked_method(model, method)
     belief = checked_state(inspector, model, belief)
     rows = future_rows(inspector, model, steps, inputs, options)
     refuse_compact(belief, "forecasting")
     check_history("all", whole_number("steps", len(rows), 1), belief)
+
     states, outputs = [], []
-    for t in range(len(rows)):
-        belief = predict(model, settings, belief, rows[t])
+    for row in rows:
+        belief = model.predict(belief, row, method)
         states.append(belief)
-        outputs.append(_output(model, settings, belief, rows[t]))
+        outputs.append(_output(model, method, belief, row))
     state, output = _stacked(states), _stacked(outputs)
     if isinstance(model, GLM):
-        return Forecast(
-            state, Predictive(model.family, output.mean, output.covariance, rows.trials)
-        )
+        predictive = Predictive(model.family, output.mean, output.covariance, rows.trials)
+        return Forecast(state, predictive)
     return Forecast(state, output)
-
-
-def _output(model: Model, settings: Settings, belief: Any, row: Rows) -> Gaussian:
-    """A GLM's predictor, or the moments of a state space model's y."""
-    if isinstance(model, GLM):
-        projection = glm.project(model, belief, row)
-        return Gaussian(projection.mean, projection.variance)
-    moments = emission_moments(NUMPY, model, with_outputs(NUMPY, model, row, belief.mean))
-    return kalman.push_forward(belief, settings.method.linearise(moments, belief))
-
-
-def _stacked(path: list[Any]) -> Gaussian:
-    return Gaussian(np.array([b.mean for b in path]), np.array([b.covariance for b in path]))
 
 
 def simulate(
     model: Model,
     steps: int | None = None,
-    inputs: Any = None,
+    inputs: ArrayLike | None = None,
     *,
-    seed: Any,
+    seed: Seed,
     emit: Callable[..., Array] | None = None,
     **options: Unpack[RowOptions],
-) -> tuple[Array, Array]:
-    """One path of the state, (rows, d), and its observations.
+) -> tuple[Matrix, Array]:
+    """Draw one path of the state from a model, and the observations along it.
 
-    A `StateSpaceModel` has only moments, so its y is Gaussian unless `emit(random, mean,
-    covariance)` draws it.
+    Parameters
+    ----------
+    model
+        The first state is drawn from its prior.
+    steps
+        How many rows to draw. With `inputs`, it may be left out.
+    inputs : (steps, p), optional
+    seed : int or numpy.random.Generator
+    emit : (random, mean, covariance) -> (m,), optional
+        Draws a `StateSpaceModel`'s y from its moments. Without it, y is Gaussian.
+    **options : () or (steps,)
+        A GLM's `offsets`, `exposure`, `trials` and `times`.
+
+    Returns
+    -------
+    states : (steps, d)
+    y : (steps,) for a `GLM`, or (steps, m)
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the prior is diagonal or low-rank.
     """
     model = checked_model(Inspector(), model)
     rows = unobserved_rows(Inspector(), model, steps, inputs, options)
-    random = np.random.default_rng(seed)
-    # A known state is a belief with no variance, and every integrator is exact on that.
     refuse_compact(model.prior, "simulation")
-    settings, nothing = Settings(EKF()), np.zeros_like(model.prior.covariance)
+    whole_number("steps", len(rows), 1)
+
+    # A known state is a belief with no variance, and every integrator is exact on that.
+    random, method = np.random.default_rng(seed), EKF()
     belief, states, observations = model.prior, [], []
-    for t in range(whole_number("steps", len(rows), 1)):
-        row = rows[t]
-        states.append(beliefs.sample(predict(model, settings, belief, row), random, 1)[0])
-        belief = Gaussian(states[-1], nothing)
-        output = _output(model, settings, belief, row)
+    for row in rows:
+        state = model.predict(belief, row, method).sample(random, 1)[0]
+        belief = Gaussian(state, np.zeros((len(state), len(state))))
+        output = _output(model, method, belief, row)
         if isinstance(model, GLM):
-            family = model.family.for_rows(row.trials)
-            observations.append(family.sample(NUMPY, random, output.mean))
+            y = model.family.for_rows(row.trials).sample(NUMPY, random, output.mean)
         elif emit is None:
-            observations.append(beliefs.sample(output, random, 1)[0])
+            y = output.sample(random, 1)[0]
         else:
-            observations.append(emit(random, output.mean, output.covariance))
+            y = emit(random, output.mean, output.covariance)
+        states.append(state)
+        observations.append(y)
     return np.array(states), np.array(observations)
+
+
+def _output(model: Model, method: Method, belief: Belief, row: Row) -> Gaussian:
+    """A GLM's predictor, or the moments of a state space model's y."""
+    if isinstance(model, GLM):
+        return Gaussian(*belief.project(model.design(row.x), row.offset))
+    general = cast(StateSpaceModel, model)
+    outputs = count_outputs(NUMPY, general, row.x, belief.mean)
+    moments = emission_moments(NUMPY, general, row.x, outputs)
+    linear = cast(Integrator, method).linearise(moments, belief)
+    return Gaussian(belief.mean, belief.covariance).drift(linear)
+
+
+def _stacked(path: Sequence[Belief]) -> Gaussian:
+    means = np.array([belief.mean for belief in path])
+    return Gaussian(means, np.array([belief.covariance for belief in path]))

@@ -1,43 +1,121 @@
 """Integrators: Gaussian expectations that turn conditional moments into a linear model.
 
-For z ~ N(m, P), statistical linearisation replaces y given z by
+Suppose that z ~ N(m, P), and that only E[y | z] and Cov[y | z] are known. Statistical
+linearisation replaces y given z by
 
     y = slope z + offset + N(0, noise)
+
     slope  = Cov[y, z] P^-1
     offset = E[y] - slope m
     noise  = Cov[y] - slope P slope'
 
-which has the same joint mean and covariance. Integrators differ in how they take the expectations.
+which gives y and z the same joint mean and covariance. Integrators differ only in how they take
+those expectations. In a `GLM`, z is the row's predictor. In a `StateSpaceModel` it is the state.
+
+Read `kalman` next.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from refimpl import kalman
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Predictor, Site
 from refimpl.linalg import cholesky, whitener
+from refimpl.methods import Method
 from refimpl.model import quadrature
-from refimpl.model.arrays import Array
+from refimpl.model.arrays import NUMPY, Matrix, Vector
 from refimpl.model.errors import LimitError
-from refimpl.model.gaussians import Gaussian
+from refimpl.model.functions import ConditionalMoments
 from refimpl.model.inspector import whole_number
-from refimpl.model.moments import ConditionalMoments, Linearisation
+from refimpl.model.quadrature import Rule
+from refimpl.model.rows import Likelihood
 
 
-class Integrator(ABC):
-    """Subclass this, or `SigmaPoints`, to run a rule of your own in the reference filter."""
+class Integrator(Method):
+    """A method that linearises. A subclass supplies `linearise`.
+
+    Yours runs in `refimpl` as it is, and in `accel` once `accel.register_twin` has its JAX twin.
+    """
 
     @abstractmethod
-    def linearise(self, moments: ConditionalMoments, belief: Gaussian) -> Linearisation:
-        """The linear model that stands in for `moments` where `belief` has its mass."""
+    def linearise(self, moments: ConditionalMoments, belief: Belief) -> Linearisation:
+        """Find the linear model that stands in for `moments` where `belief` has its mass.
+
+        Parameters
+        ----------
+        moments
+            Three functions of z (d,): `mean` gives E[y | z] (m,), `covariance` gives
+            Cov[y | z] (m, m), and `jacobian`, which may be None, the mean's derivative (m, d).
+        belief
+            The law of z. Its covariance may be singular.
+
+        Returns
+        -------
+        Linearisation
+            The slope (m, d), the offset (m,) and the noise (m, m).
+        """
+
+    def relinearise(
+        self, moments: ConditionalMoments, prior: Belief, y: Vector, iterations: int
+    ) -> Linearisation:
+        """Linearise about the prior, then again and again about the posterior that results.
+
+        Each posterior comes from the same prior, so y counts once however many iterations run.
+
+        Parameters
+        ----------
+        moments, prior
+            As for `linearise`.
+        y : (m,)
+            The observation, with NaN for a missing component.
+        iterations
+            How many times to linearise in all.
+
+        Returns
+        -------
+        Linearisation
+            The last one.
+        """
+        about = prior
+        linear = self.linearise(moments, about)
+        for _ in range(iterations - 1):
+            posterior = kalman.condition(prior, linear, y)
+            about = kalman.damped_step(moments, linear, y, about, posterior)
+            linear = self.linearise(moments, about)
+        return linear
+
+    def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
+        # Linearise y in the predictor a, as a state of length 1, or k for k classes.
+        family = likelihood.family
+        moments = ConditionalMoments(
+            partial(family.mean, NUMPY), likelihood.covariance, likelihood.jacobian
+        )
+        belief = Gaussian(np.atleast_1d(predictor.mean), np.atleast_2d(predictor.variance))
+        y = np.atleast_1d(family.statistic(NUMPY, likelihood.y))
+        linear = self.relinearise(moments, belief, y, iterations)
+
+        # As a factor in a, N(y; A a + b, R) has precision A' R^-1 A and shift A' R^-1 (y - b).
+        # For one predictor those are A^2 / R and A (y - b) / R.
+        whiten = whitener(cholesky(linear.noise))  # R^(-1/2), even if R is singular
+        slope = whiten @ linear.slope
+        residual = whiten @ (y - linear.offset)
+        precision = (slope.T @ slope).reshape(np.shape(predictor.variance))
+        shift = (slope.T @ residual).reshape(np.shape(predictor.mean))
+        return Site(precision, shift)
 
 
 @dataclass(frozen=True)
 class EKF(Integrator):
-    """The extended Kalman filter: a first-order Taylor expansion about the mean."""
+    """The extended Kalman filter: a first-order Taylor expansion about the mean.
 
-    def linearise(self, moments: ConditionalMoments, belief: Gaussian) -> Linearisation:
+    With f(z) = E[y | z]: slope = f'(m), offset = f(m) - slope m and noise = Cov[y | z = m].
+    """
+
+    def linearise(self, moments: ConditionalMoments, belief: Belief) -> Linearisation:
         if moments.jacobian is None:
             slope = _central_differences(moments.mean, belief)
         else:
@@ -46,51 +124,62 @@ class EKF(Integrator):
         return Linearisation(slope, offset, moments.covariance(belief.mean))
 
 
-def _central_differences(function: Callable[[Array], Array], belief: Gaussian) -> Array:
-    """The Jacobian at the mean, with steps that follow each variable's own scale."""
-    scales = np.maximum(abs(belief.mean), np.sqrt(abs(belief.variances)))
-    columns = []
-    for index, scale in enumerate(scales):
-        above, below = belief.mean.copy(), belief.mean.copy()
-        step = np.finfo(float).eps ** (1 / 3) * (scale or 1.0)
-        above[index] += step
-        below[index] -= step
-        columns.append((function(above) - function(below)) / (above[index] - below[index]))
-    return np.column_stack(columns)
-
-
 class SigmaPoints(Integrator):
-    """Expectations as weighted sums over the points m + L u, where L L' = P."""
+    """Expectations as weighted sums over the points m + L u, where L L' = P.
+
+    A subclass supplies `rule`, the points u and their weights. It then runs in both back ends.
+    """
 
     @abstractmethod
-    def rule(self, dimension: int) -> quadrature.Rule:
-        """The points u and their weights. They must have mean 0 and covariance I."""
+    def rule(self, dimension: int) -> Rule:
+        """Give the points that stand for a standard normal distribution.
 
-    def linearise(self, moments: ConditionalMoments, belief: Gaussian) -> Linearisation:
+        Parameters
+        ----------
+        dimension
+            The length d of z.
+
+        Returns
+        -------
+        Rule
+            `Rule(points, weights, covariance_weights)`, as NumPy arrays of shapes (n, d), (n,)
+            and (n,). The weights must sum to 1 and give the points a mean of 0. The covariance
+            weights, which are usually the same, must give them a covariance of I.
+        """
+
+    def linearise(self, moments: ConditionalMoments, belief: Belief) -> Linearisation:
         units, weights, covariance_weights = self.rule(len(belief.mean))
         root = cholesky(belief.covariance)
         points = belief.mean + units @ root.T
-        means = np.array([moments.mean(point) for point in points])
-        covariances = np.array([moments.covariance(point) for point in points])
+        means = np.array(list(map(moments.mean, points)))
+        covariances = np.array(list(map(moments.covariance, points)))
 
+        # Regress E[y | z] on the units u, whose covariance is I.
         mean = weights @ means
         unit_slope = (covariance_weights * (means - mean).T) @ units
-        # Summing squared residuals avoids the cancellation in Cov[y] - slope P slope'.
+        slope = unit_slope @ whitener(root)
+
+        # Cov[y] - slope P slope' would cancel. It is E[Cov[y | z]] plus the regression's misfit.
         residuals = means - mean - units @ unit_slope.T
         misfit = (covariance_weights * residuals.T) @ residuals
         noise = np.tensordot(weights, covariances, axes=1)
         if np.any(noise.diagonal() < 0):
             # Only a negative weight can do this to true covariances: leave those points out.
             noise = np.average(covariances, axis=0, weights=np.maximum(weights, 0))
-        slope = unit_slope @ whitener(root)
         return Linearisation(slope, mean - slope @ belief.mean, noise + misfit)
 
 
 @dataclass(frozen=True)
 class UKF(SigmaPoints):
-    """The unscented Kalman filter: 2 d + 1 points, alpha sqrt(d + kappa) deviations out.
+    """The unscented Kalman filter: the mean, and a pair of points on each of the d axes.
 
-    The default kappa, 3 - d, holds them at sqrt(3) deviations in any dimension.
+    Parameters
+    ----------
+    alpha, kappa
+        The pairs lie alpha sqrt(d + kappa) standard deviations out. The default kappa, 3 - d,
+        holds them at sqrt(3) in any dimension.
+    beta
+        The centre's weight in covariances is greater by 1 - alpha^2 + beta.
     """
 
     alpha: float = 1.0
@@ -102,14 +191,27 @@ class UKF(SigmaPoints):
             # Plain floats, so that equal settings hash equal and are compiled once.
             object.__setattr__(self, name, None if value is None else float(value))
 
-    def rule(self, dimension: int) -> quadrature.Rule:
+    def rule(self, dimension: int) -> Rule:
         kappa = 3.0 - dimension if self.kappa is None else self.kappa
         return quadrature.unscented(self.alpha, self.beta, kappa, dimension)
 
 
 @dataclass(frozen=True)
 class GaussHermite(SigmaPoints):
-    """A grid of order^d points, exact for polynomials of degree 2 order - 1 in each variable."""
+    """A grid of order^d points, exact for polynomials of degree 2 order - 1 in each variable.
+
+    The nodes on each axis are the roots of the Hermite polynomial of that order.
+
+    Parameters
+    ----------
+    order
+        The number of nodes on each axis, from 2 to 200.
+
+    Raises
+    ------
+    InputError
+        If `order` is not such a number.
+    """
 
     order: int = 10
 
@@ -117,5 +219,18 @@ class GaussHermite(SigmaPoints):
         if whole_number("order", self.order, 2) > quadrature.MAX_ORDER:
             raise LimitError(f"order cannot exceed {quadrature.MAX_ORDER}; use MomentMatching()")
 
-    def rule(self, dimension: int) -> quadrature.Rule:
+    def rule(self, dimension: int) -> Rule:
         return quadrature.hermite_grid(int(self.order), dimension)
+
+
+def _central_differences(function: Callable[[Vector], Vector], belief: Belief) -> Matrix:
+    """The Jacobian at the mean, with steps that follow each variable's own scale."""
+    scales = np.maximum(abs(belief.mean), np.sqrt(abs(belief.variances)))
+    columns = []
+    for index, scale in enumerate(scales):
+        above, below = belief.mean.copy(), belief.mean.copy()
+        step = np.finfo(float).eps ** (1 / 3) * (scale or 1.0)
+        above[index] += step
+        below[index] -= step
+        columns.append((function(above) - function(below)) / (above[index] - below[index]))
+    return np.column_stack(columns)

@@ -1,93 +1,90 @@
-"""The Kalman filter's two steps on a linearised model, and damped relinearisation."""
+"""The Kalman update: Bayes' rule for a Gaussian belief and a linear-Gaussian observation.
+
+A `StateSpaceModel` comes here once an integrator has linearised it. The Kalman filter's other
+half, the prediction, is `Gaussian.drift`.
+
+Read `filtering` next.
+"""
 
 import numpy as np
 
-from refimpl.integrators import Integrator
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
 from refimpl.linalg import cholesky, symmetrised, whitener
-from refimpl.model.arrays import Array
+from refimpl.model.arrays import Vector
 from refimpl.model.constants import STEP_LADDER, STEP_SLACK
-from refimpl.model.gaussians import Gaussian
-from refimpl.model.moments import ConditionalMoments, Linearisation
+from refimpl.model.errors import Status
+from refimpl.model.functions import ConditionalMoments
 
 
-def push_forward(belief: Gaussian, linear: Linearisation) -> Gaussian:
-    """The distribution of slope z + offset + noise: N(A m + b, A P A' + Q)."""
-    slope, offset, noise = linear
-    covariance = np.dot(np.dot(slope, belief.covariance), np.transpose(slope)) + noise
-    return Gaussian(np.dot(slope, belief.mean) + offset, symmetrised(covariance))
+def condition(belief: Belief, linear: Linearisation, y: Vector) -> Gaussian:
+    """The belief N(m, P) given y = A z + b + N(0, R), where a NaN in y (m,) is missing.
 
+        S = A P A' + R
+        K = P A' S^-1
+        m <- m + K (y - A m - b)
+        P <- (I - K A) P (I - K A)' + K R K'
 
-def condition(belief: Gaussian, linear: Linearisation, y: Array) -> Gaussian:
-    """The belief given y, whose NaN components are missing.
-
-    K = P A' (A P A' + R)^-1,  m <- m + K (y - A m - b),  P <- (I - K A) P (I - K A)' + K R K'.
     This form of P, Joseph's, survives an observation far sharper than the belief.
     """
-    linear, y = observed_part(linear, y)
-    predicted = push_forward(belief, linear)
-    whiten = whitener(cholesky(predicted.covariance))
-    cross = linear.slope @ belief.covariance
+    (slope, offset, noise), y = observed_part(linear, y)
+    cross = slope @ belief.covariance  # Cov[y, z]
+    whiten = whitener(cholesky(symmetrised(cross @ slope.T + noise)))
     gain = (whiten @ cross).T @ whiten
-    reduced = belief.covariance - gain @ cross
-    covariance = reduced - (reduced @ linear.slope.T - gain @ linear.noise) @ gain.T
-    return Gaussian(belief.mean + gain @ (y - predicted.mean), symmetrised(covariance))
+    mean = belief.mean + gain @ (y - (slope @ belief.mean + offset))
+    reduced = belief.covariance - gain @ cross  # (I - K A) P
+    covariance = reduced - (reduced @ slope.T - gain @ noise) @ gain.T
+    return Gaussian(mean, symmetrised(covariance))
 
 
-def observed_part(linear: Linearisation, y: Array) -> tuple[Linearisation, Array]:
-    """The model and y, without the missing components."""
-    seen = ~np.isnan(y)
-    part = Linearisation(linear.slope[seen], linear.offset[seen], linear.noise[seen][:, seen])
-    return part, y[seen]
+def condition_by_site(belief: Belief, linear: Linearisation, y: Vector) -> Belief:
+    """`condition` for a belief with no dense covariance.
 
-
-def log_density(covariance: Array, residuals: Array) -> Array:
-    """log N(residual; 0, covariance) along the last axis, over the components that are free."""
-    root = cholesky(covariance)
-    scales = root.diagonal()[root.diagonal() != 0]
-    distances = np.sum((residuals @ whitener(root).T) ** 2, axis=-1)
-    return -(distances + len(scales) * np.log(2 * np.pi)) / 2 - np.log(scales).sum()
-
-
-def relinearise(
-    integrator: Integrator, moments: ConditionalMoments, prior: Gaussian, y: Array, iterations: int
-) -> Linearisation:
-    """Linearise about the prior, then again and again about the posterior that results.
-
-    Each posterior comes from the same prior, so y counts once however many iterations run.
+    The outputs A z + b are predictors, on which y is a site of precision R^-1 and shift R^-1 y.
     """
-    about = prior
-    linear = integrator.linearise(moments, about)
-    for _ in range(iterations - 1):
-        about = damped_step(moments, linear, y, about, condition(prior, linear, y))
-        linear = integrator.linearise(moments, about)
-    return linear
+    (slope, offset, noise), y = observed_part(linear, y)
+    if not len(y):
+        return belief
+    whiten = whitener(cholesky(noise))
+    precision = whiten.T @ whiten
+    return belief.absorb(slope, Site(precision, precision @ y), offset)
+
+
+def observed_part(linear: Linearisation, y: Vector) -> tuple[Linearisation, Vector]:
+    """The model and y, without the components of y that are NaN."""
+    seen = ~np.isnan(y)
+    noise = linear.noise[np.ix_(seen, seen)]
+    if np.any(noise.diagonal() < 0):
+        raise Status.BREAKDOWN.error("an observation has a negative variance: ")
+    return Linearisation(linear.slope[seen], linear.offset[seen], noise), y[seen]
 
 
 def damped_step(
     moments: ConditionalMoments,
     linear: Linearisation,
-    y: Array,
-    start: Gaussian,
-    target: Gaussian,
+    y: Vector,
+    start: Belief,
+    target: Belief,
     longest: float = 1.0,
 ) -> Gaussian:
-    """Move from `start`, where `linear` was made, toward the posterior `target` that it gave.
+    """The belief to linearise about next. Only `iterations` above 1 come here.
 
-    The cost of a point is its distance from the target, with y's linearised misfit exchanged
-    for the true one. The step is the longest whose cost is close to the least.
+    `linear` was made at `start`, and gave the posterior `target`. Far from `start` it may be
+    wrong, so this searches the line between the two, up to the share `longest` of it. The cost of
+    a point is its distance from the target, with y's linearised misfit exchanged for the true
+    one. The step is the longest whose cost is close to the least.
     """
     seen = ~np.isnan(y)
-    part, _ = observed_part(linear, y)
+    part, y = observed_part(linear, y)
     whiten = whitener(cholesky(part.noise))
     move = target.mean - start.mean
     distance = np.sum((whitener(cholesky(target.covariance)) @ move) ** 2)
-    residual = y[seen] - part.slope @ start.mean - part.offset
+    residual = y - part.slope @ start.mean - part.offset
     origin = moments.mean(start.mean)[seen]
 
     def cost(step: float) -> float:
         true = whiten @ (residual - moments.mean(start.mean + step * move)[seen] + origin)
         linearised = whiten @ (residual - step * part.slope @ move)
-        return (1 - step) ** 2 * distance + true @ true - linearised @ linearised
+        return float((1 - step) ** 2 * distance + true @ true - linearised @ linearised)
 
     steps = longest * STEP_LADDER
     with np.errstate(all="ignore"):  # a long step may overflow the model's functions

@@ -1,104 +1,182 @@
-"""The Laplace approximation: a Gaussian at the posterior's mode, with its curvature there."""
+"""The Laplace approximation: a Gaussian at the posterior's mode, with its curvature there.
 
-from typing import Any, Unpack
+This is the batch answer that an online filter is usually held against. Newton's method finds the
+mode. With the prior N(m0, P0), and each row's score and curvature taken at a = x'w, it repeats
+
+    g = P0^-1 (m0 - w) + sum of x score        H = P0^-1 + sum of x x' curvature
+    w <- w + H^-1 g
+
+and the posterior is N(w, H^-1). The code differs from this in two ways. It sees the rows only
+through a `NewtonSource`, so they may be in memory or on many machines. And it works on u, where
+w = base.mean + base.root u for some base belief, which is N(0, I) in u. A belief about u is
+`Whitened`, and `.over(base)` turns it back into one about w. A `Factor` is a site in u.
+
+Read `propagation` next.
+"""
+
+from typing import NamedTuple, Protocol, Unpack
 
 import numpy as np
-from scipy.linalg import lapack
+from numpy.typing import ArrayLike
 
-from refimpl import beliefs
-from refimpl.design import Design
-from refimpl.model.arrays import NUMPY, Array
-from refimpl.model.checks import checked_rows, checked_static_glm
+from refimpl.beliefs.square_root import SquareRootGaussian
+from refimpl.beliefs.whitened import Whitened
+from refimpl.design import Design, Factor
+from refimpl.gaussian import Site
+from refimpl.linalg import inverse_root
+from refimpl.model.arrays import NUMPY, Vector
+from refimpl.model.checks.models import checked_static_glm
+from refimpl.model.checks.rows import checked_rows
 from refimpl.model.constants import LINE_SEARCH_HALVINGS, NEWTON_BASIN
 from refimpl.model.errors import Status
-from refimpl.model.family import Family
-from refimpl.model.gaussians import SquareRootGaussian, Whitened
+from refimpl.model.families.base import Family
 from refimpl.model.inspector import Inspector, whole_number
 from refimpl.model.results import FitResult
-from refimpl.model.rows import Likelihood, RowOptions, Rows, Site
-from refimpl.model.specs import GLM
-from refimpl.sites import slopes
+from refimpl.model.rows import Inputs, Likelihood, RowOptions, Rows
+from refimpl.models import GLM
 
 
 class LaplaceApproximation:
-    """Damped Newton, until a step is below `tolerance` posterior standard deviations."""
+    """The Gaussian whose mean is the mode of log p(w, y), and whose precision is its curvature.
+
+    Parameters
+    ----------
+    model
+        A `GLM` whose weights stay put, with a dense prior.
+    tolerance
+        Newton's method stops at a step of this many posterior standard deviations.
+    max_iterations
+        The most steps that it may take.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid.
+    """
 
     def __init__(self, model: GLM, tolerance: float = 1e-8, max_iterations: int = 200) -> None:
         self.model = checked_static_glm(Inspector(), model, "the Laplace approximation")
-        self.tolerance = Inspector().positive("tolerance", tolerance)
+        self.tolerance = float(Inspector().positive_scalar("tolerance", tolerance))
         self.max_iterations = whole_number("max_iterations", max_iterations, 1)
 
-    def fit(self, y: Any, inputs: Any = None, **options: Unpack[RowOptions]) -> FitResult:
-        """The posterior and its evidence, log p(y | mode) + log p(mode) - log q(mode)."""
+    def fit(self, y: ArrayLike, inputs: Inputs = None, **options: Unpack[RowOptions]) -> FitResult:
+        """Fit all the rows at once.
+
+        Parameters
+        ----------
+        y : (rows,)
+            The observations, with NaN where one is missing.
+        inputs : (rows, p), optional
+        **options : () or (rows,)
+            `offsets`, `exposure`, `trials` and `weights`; see `RowOptions`.
+
+        Returns
+        -------
+        FitResult
+            The posterior q, and the log evidence log p(y | mode) + log p(mode) - log q(mode).
+
+        Raises
+        ------
+        InputError
+            If an argument is not valid.
+        ConvergenceError
+            If the mode is not found in `max_iterations` steps.
+        """
         rows = checked_rows(Inspector(), self.model, y, inputs, options)
-        prior = beliefs.square_root(self.model.prior)
-        fit, sites, log_likelihood, iterations = find_mode(
-            self.model.family, prior, rows, self.tolerance, self.max_iterations
-        )
+        prior = SquareRootGaussian.of(self.model.prior)
+        batch = NewtonBatch(self.model.family, rows)
+        mode = find_mode(batch, prior, self.tolerance, self.max_iterations)
+        posterior = mode.fit.over(prior)
+        log_likelihood = batch.log_likelihood(posterior.mean, np.zeros_like(prior.mean))
         return FitResult(
-            posterior=fit.over(prior),
-            marginal_loglik=log_likelihood + fit.log_volume(NUMPY),
-            sites=sites,
-            iterations=iterations,
+            posterior=posterior,
+            marginal_loglik=log_likelihood + mode.fit.log_volume(NUMPY),
+            sites=batch.sites,
+            iterations=mode.steps,
         )
+
+
+class NewtonSource(Protocol):
+    """Rows, as Newton's method sees them. Both results add up over sets of rows."""
+
+    def expansion(self, belief: SquareRootGaussian) -> tuple[float, Factor]:
+        """The log likelihood at the belief's mean, and the rest of its second-order expansion."""
+
+    def log_likelihood(self, weights: Vector, move: Vector) -> float:
+        """log p(y | weights + move). They come apart so that a small move is not rounded away."""
+
+
+class NewtonBatch(NewtonSource):
+    """Rows in memory. `sites` holds each one's part in the latest expansion."""
+
+    sites: Site
+
+    def __init__(self, family: Family, rows: Rows) -> None:
+        self.likelihood = Likelihood.of(NUMPY, family, rows)
+        self.design = Design(rows, family.predictor_shape)
+
+    def expansion(self, belief: SquareRootGaussian) -> tuple[float, Factor]:
+        # About a, a row's log likelihood is a site with its own curvature and its own slope.
+        likelihood, a = self.likelihood, self.design.predictors(belief.mean)
+        curvatures = likelihood.masked(likelihood.curvature(a), 2)
+        scores = likelihood.masked(likelihood.score(a), 1)
+        self.sites = Site(curvatures, scores + self.design.rowwise(curvatures, a))
+        return float(likelihood.total(a)), self.design.factor(curvatures, scores, belief.root)
+
+    def log_likelihood(self, weights: Vector, move: Vector) -> float:
+        a = self.design.predictors(weights) + self.design.times(move)
+        return float(self.likelihood.total(a))
+
+
+class Mode(NamedTuple):
+    """The Laplace posterior, in units that make the prior N(0, I), and the steps that it took."""
+
+    fit: Whitened
+    steps: int
 
 
 def find_mode(
-    family: Family, prior: SquareRootGaussian, rows: Rows, tolerance: float, max_iterations: int
-) -> tuple[Whitened, Site, Array, int]:
-    """The Laplace posterior, its sites, the log likelihood at the mode, and the steps taken.
+    source: NewtonSource, prior: SquareRootGaussian, tolerance: float, max_steps: int
+) -> Mode:
+    """Newton's method, from the prior's mean, until a step is under `tolerance` deviations.
 
-    Each step is taken in coordinates that the step before made white. The Hessian is then close
-    to I, so badly scaled and nearly collinear columns cost no accuracy.
+    With g and H the gradient and the negative Hessian of the log posterior, a step is H^-1 g, and
+    the covariance is H^-1. Each step is taken in coordinates that the step before made white. H is
+    then close to I, so badly scaled and nearly collinear columns cost no accuracy.
     """
-    likelihood, design = Likelihood(NUMPY, family, rows), Design(rows, family.predictor_shape)
-    fit = Whitened(np.zeros(len(prior.mean)), np.eye(len(prior.mean)))
-    previous = np.inf
-    for iteration in range(1, max_iterations + 1):
-        belief = fit.over(prior)
-        a = design.times(belief.mean) + design.offsets
-        curvature = likelihood.silenced(likelihood.curvature(a), 2)
-        score = likelihood.silenced(likelihood.score(a), 1)
-        gradient = belief.root.T @ design.transposed_times(score) - fit.root.T @ fit.mean
-        hessian = fit.root.T @ fit.root + design.gram(curvature, belief.root)
-        rescale = inverse_root(hessian)
-        root, whitened_step = fit.root @ rescale, rescale.T @ gradient
-        step, distance = root @ whitened_step, float(np.linalg.norm(whitened_step))
-        move = design.times(prior.root @ step)
+    fit, last_distance = Whitened.standard(len(prior.mean)), np.inf
+    for steps in range(1, max_steps + 1):
+        log_likelihood, rows = source.expansion(fit.over(prior))
+        gradient = rows.shift - fit.root.T @ fit.mean
+        hessian = rows.precision + fit.root.T @ fit.root
+        rescale = inverse_root(hessian)  # rescale rescale' = H^-1
+        root = fit.root @ rescale
+        step = root @ (rescale.T @ gradient)
+        distance = float(np.linalg.norm(rescale.T @ gradient))  # in posterior deviations
 
-        length = 1.0 if distance < NEWTON_BASIN else _backtrack(likelihood, a, move, fit.mean, step)
-        fit = Whitened(fit.mean + length * step, root)
+        if distance >= NEWTON_BASIN:
+            step = _shortened(step, source, prior, fit.mean, log_likelihood)
+        fit = Whitened(fit.mean + step, root)
+
         # Close to the mode, a step that is no shorter than the last is rounding.
-        arrived = distance <= tolerance or previous <= distance < NEWTON_BASIN
-        if arrived and np.all(abs(np.log(rescale.diagonal())) < 1):
-            sites = Site(curvature, slopes(Site(curvature, score), -a))
-            return fit, sites, _log_likelihood(likelihood, a + move), iteration
-        previous = distance
-    raise Status.NOT_CONVERGED.error(f"after {max_iterations} Newton steps, ")
+        has_arrived = distance <= tolerance or last_distance <= distance < NEWTON_BASIN
+        is_hessian_accurate = np.all(abs(np.log(rescale.diagonal())) < 1)  # since it was near I
+        if has_arrived and is_hessian_accurate:
+            return Mode(fit, steps)
+        last_distance = distance
+    raise Status.NOT_CONVERGED.error(f"after {max_steps} Newton steps, ")
 
 
-def inverse_root(precision: Array) -> Array:
-    """An upper-triangular T with T T' = precision^-1, or a shorter one if that is singular."""
-    if not np.isfinite(precision).all():
-        raise Status.BREAKDOWN.error()
-    root, failed = lapack.dpotrf(precision.T)
-    if failed:
-        root = np.linalg.cholesky(precision + np.diag(2**-20 * abs(precision.diagonal()))).T
-    return lapack.dtrtri(root, overwrite_c=True)[0]
-
-
-def _backtrack(likelihood: Likelihood, a: Array, move: Array, u: Array, step: Array) -> float:
-    """The longest of 1, 1/2, 1/4, ... that does not lower the log posterior."""
-
-    def log_posterior(length: float) -> float:
-        moved = u + length * step
-        return _log_likelihood(likelihood, a + length * move) - moved @ moved / 2
-
-    start = log_posterior(0.0)
-    floor = start - 2**-46 * abs(start)
-    lengths = 0.5 ** np.arange(LINE_SEARCH_HALVINGS)
-    return next((length for length in lengths if log_posterior(length) >= floor), 0.0)
-
-
-def _log_likelihood(likelihood: Likelihood, a: Array) -> Array:
-    return likelihood.silenced(likelihood.log_density(a)).sum()
+def _shortened(
+    step: Vector, source: NewtonSource, prior: SquareRootGaussian, u: Vector, log_likelihood: float
+) -> Vector:
+    """The step from u, halved until it does not lower the log posterior."""
+    weights = prior.mean + prior.root @ u
+    height = log_likelihood - u @ u / 2
+    floor = height - 2**-46 * abs(height)  # allows for rounding
+    for _ in range(LINE_SEARCH_HALVINGS):
+        log_prior = -(u + step) @ (u + step) / 2
+        if source.log_likelihood(weights, prior.root @ step) + log_prior >= floor:
+            return step
+        step = step / 2
+    return np.zeros_like(step)

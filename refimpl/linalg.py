@@ -3,17 +3,18 @@
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from refimpl.model.arrays import Array
+from refimpl.model.arrays import Array, Matrix
+from refimpl.model.errors import Status
 
 
-def cholesky(matrix: Array) -> Array:
+def cholesky(matrix: Matrix) -> Matrix:
     """The lower-triangular L with L L' = matrix, which need only be positive semi-definite.
 
     A variable that the earlier ones determine, to rounding, gets a zero column.
     """
     size = len(matrix)
     floors = 4 * size * np.finfo(float).eps * matrix.diagonal()
-    # LAPACK does the same for a definite matrix, far more quickly.
+    # LAPACK takes only a definite matrix.
     root, failed = lapack.dpotrf(matrix, lower=True) if size else (matrix, False)
     if not failed and np.all(root.diagonal() ** 2 > floors):
         return root
@@ -25,7 +26,7 @@ def cholesky(matrix: Array) -> Array:
     return root
 
 
-def whitener(root: Array) -> Array:
+def whitener(root: Matrix) -> Matrix:
     """The inverse of a `cholesky` root, with zero rows for its zero columns.
 
     With W the result, W'W is a generalised inverse of the covariance.
@@ -35,6 +36,21 @@ def whitener(root: Array) -> Array:
         root + np.diag(dropped), np.eye(len(root)), lower=True, check_finite=False
     )
     return inverse * ~dropped[:, None]
+
+
+def inverse_root(precision: Matrix) -> Matrix:
+    """An upper-triangular T with T T' = precision^-1, or a shorter one if that is singular."""
+    if not np.isfinite(precision).all():
+        raise Status.BREAKDOWN.error()
+    root, failed = lapack.dpotrf(precision.T)
+    if failed:
+        root = np.linalg.cholesky(precision + np.diag(2**-20 * abs(precision.diagonal()))).T
+    return lapack.dtrtri(root, overwrite_c=True)[0]
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """matrix^-1 right, for one matrix or a stack of them."""
+    return np.asarray(np.linalg.solve(matrix, right), float)
 
 
 def symmetrised(matrix: Array) -> Array:

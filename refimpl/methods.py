@@ -1,67 +1,61 @@
-"""The settings of a filter, which both back ends read."""
+"""Methods: ways to replace a row's likelihood p(y | a) by a Gaussian site in a.
 
-import math
+A Gaussian belief times a likelihood that is not Gaussian is no longer Gaussian. So the filter has a
+method find a site that does much the same as the likelihood where the predictor has its mass, and
+the belief absorbs that instead. The site is all that one method does differently from another.
+
+A `Likelihood` is a `Family` with its observed y. The family has three formulas in a: the mean and
+the variance of y, which an integrator uses, and the log density, which moment matching uses.
+
+Read `integrators` next.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
-from refimpl.integrators import EKF, Integrator, SigmaPoints
-from refimpl.model.compact import refuse_compact
-from refimpl.model.dynamics import Static
-from refimpl.model.errors import InputError
-from refimpl.model.inspector import whole_number
-from refimpl.model.specs import GLM, Model
+from refimpl.gaussian import Predictor, Site
+from refimpl.model.rows import Likelihood
+from refimpl.tilted.matching import match_moments
+
+
+class Method(ABC):
+    """The base of `MomentMatching`, and of `Integrator` with `EKF`, `UKF` and `GaussHermite`."""
+
+    @abstractmethod
+    def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
+        """Find the Gaussian factor in a that stands in for p(y | a).
+
+        Parameters
+        ----------
+        likelihood
+            The family and the observed y.
+        predictor
+            The law of a before y was seen.
+        iterations
+            How many times to linearise, for a method that does.
+
+        Returns
+        -------
+        Site
+            Its precision is shaped like the predictor's variance, and its shift like the mean.
+        """
 
 
 @dataclass(frozen=True)
-class MomentMatching:
-    """Give the belief the exact mean and variance of prior x likelihood, one row at a time.
+class MomentMatching(Method):
+    """Give the belief the exact mean and variance of belief x likelihood, one row at a time.
 
-    It works from the log density, so unlike an `Integrator` it is right however surprising the
-    observation is. It needs a `GLM`, for which it is the default.
+    With the predictor N(mu, v), let Z be the integral of p(y | a) N(a; mu, v). The *tilted*
+    distribution p(y | a) N(a; mu, v) / Z is the exact posterior of a. If its mean is mu* and its
+    variance v*, then the site that takes N(mu, v) to N(mu*, v*) has
+
+        precision = 1 / v* - 1 / v        shift = mu* / v* - mu / v
+
+    This works from the log density, so unlike an `Integrator` it is right however unexpected the
+    observation is. It needs a `GLM`, for which it is the default. `refimpl.tilted` has the
+    quadrature that finds Z, mu* and v*.
     """
 
-
-Method = Integrator | MomentMatching
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How to absorb a row, and which records to make of it."""
-
-    method: Any
-    iterations: int = 1
-    evidence: bool = True
-    names: tuple[str, ...] = ()
-    # For accel alone: how much cancellation voids a pass, and whether rows may go in blocks.
-    cancellation_limit: float = math.inf
-    blocks: bool = True
-
-
-def checked_settings(
-    model: Model, method: Any, iterations: int, evidence: bool = True, replay: int = 0
-) -> Settings:
-    """Settings that suit a checked model."""
-    if method is None and isinstance(model, GLM):
-        method = MomentMatching()
-    if not isinstance(method, Method if isinstance(model, GLM) else Integrator):
-        raise InputError(
-            f"a {type(model).__name__} cannot be filtered with method={method!r}: pass EKF(), "
-            "UKF() or GaussHermite(order), or for a GLM, MomentMatching()"
-        )
-    if whole_number("replay", replay, 0) and not (
-        isinstance(method, MomentMatching) and isinstance(getattr(model, "dynamics", None), Static)
-    ):
-        raise InputError(
-            "replay needs MomentMatching() and a GLM with Static() weights: "
-            "once the weights have moved, an old site cannot be taken back"
-        )
-    if replay:
-        refuse_compact(model.prior, "replay")
-    if getattr(model, "rank", None) is not None and (
-        not isinstance(method, EKF) or iterations != 1
-    ):
-        raise InputError("a StateSpaceModel with a rank is filtered by EKF(), with iterations=1")
-    if isinstance(method, SigmaPoints):
-        # A rule that is invalid or too large is refused before any work is done.
-        method.rule(model.integrated_size)
-    return Settings(method, whole_number("iterations", iterations, 1), bool(evidence))
+    def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
+        site, _log_z = match_moments(likelihood, predictor.mean, predictor.variance)
+        return site

@@ -2,35 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, ndtri
 
-from refimpl import beliefs, glm, sites
+from refimpl.beliefs.compact import Compact
 from refimpl.design import Design
+from refimpl.gaussian import Belief
 from refimpl.linalg import cholesky
 from refimpl.model import quadrature
-from refimpl.model.arrays import NUMPY, Array
-from refimpl.model.binary import Bernoulli, Successes
-from refimpl.model.categorical import log_odds
-from refimpl.model.compact import Compact
-from refimpl.model.family import Family
-from refimpl.model.gaussians import Belief
+from refimpl.model.arrays import NUMPY, Array, Seed
+from refimpl.model.families.base import Family
+from refimpl.model.families.binary import Bernoulli, Successes
+from refimpl.model.families.categorical import log_odds
+from refimpl.model.families.normal import Normal
 from refimpl.model.inspector import Inspector, checked_tail, whole_number
-from refimpl.model.normal import Normal
 from refimpl.model.predictions import PredictorDistribution, prediction_rows, sparse_predictors
-from refimpl.model.rows import Likelihood, RowOptions, Rows
+from refimpl.model.rows import Inputs, Likelihood, RowOptions
+from refimpl.tilted.matching import match_moments
 
 
 @dataclass(frozen=True, eq=False)
 class Predictive(PredictorDistribution):
-    """The distribution of each row's y, averaged over its Gaussian predictor by quadrature."""
+    __doc__ = PredictorDistribution.__doc__
 
     def mean(self) -> Array:
-        """E[y]. For `Bernoulli` and `Categorical`, these are the probabilities."""
-        family = self.row_family
-        if self.has_many_classes:
+        family = self._row_family
+        if self._has_many_classes:
             weights = quadrature.general_rule(family.predictor_shape[0]).weights
             averages = [weights @ family.mean(NUMPY, a) for a in self._class_points()]
             return np.reshape(averages, self.predictor_means.shape)
@@ -43,46 +43,38 @@ class Predictive(PredictorDistribution):
         return self._moments()[0]
 
     def variance(self) -> Array:
-        """Var[y], which holds both the noise and the doubt about the weights."""
         if self.family.predictor_shape:
             return self.family.variance(NUMPY, np.log(np.maximum(self.mean(), 1e-300)))
         return self._moments()[1]
 
-    def log_probability(self, y: Any) -> Array:
-        """log p(y) for each row; 0 where y is NaN."""
-        likelihood = Likelihood(NUMPY, self.family, self.observed(Inspector(), y))
-        return sites.match_moments(likelihood, self.predictor_means, self.predictor_variances)[1]
+    def log_probability(self, y: ArrayLike) -> Array:
+        likelihood = Likelihood.of(NUMPY, self.family, self._observed(Inspector(), y))
+        return match_moments(likelihood, self.predictor_means, self.predictor_variances)[1]
 
     def mean_interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """A central credible interval for E[y | weights]."""
         z = ndtri(checked_tail(level))
         if self.family.predictor_shape:
             centre, sd = self._class_log_odds()
             return expit(centre + z * sd), expit(centre - z * sd)
-        centre, sd, family = (
-            self.predictor_means,
-            np.sqrt(self.predictor_variances),
-            self.row_family,
-        )
+        centre, sd = self.predictor_means, np.sqrt(self.predictor_variances)
+        family = self._row_family
         return family.mean(NUMPY, centre + z * sd), family.mean(NUMPY, centre - z * sd)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """A central interval that holds y itself with probability `level` or more."""
-        tail = self.interval_tail(level)
+        tail = self._interval_tail(level)
         if isinstance(self.family, Normal):
-            return self.normal_interval(tail)
+            return self._normal_interval(self.family, tail)
         ends = np.empty((2, len(self.predictor_means)))
         with np.errstate(invalid="ignore", over="ignore"):  # a vague rate has no finite moments
-            tiers = self.tiers(NUMPY, self.mean())
+            tiers = self._tiers(NUMPY, self.mean())
             for tier, order in enumerate(quadrature.CDF_ORDERS):
                 rows = tiers == tier
-                part = self.take(rows)
-                bracket = part.bracket(NUMPY, *part._moments(), tail)
+                part = self._take(rows)
+                bracket = part._bracket(NUMPY, *part._moments(), tail)
                 ends[:, rows] = [part._quantile(p, order, *bracket) for p in (tail, 1 - tail)]
         return ends[0], ends[1]
 
-    def sample(self, seed: Any, count: int = 1) -> Array:
-        """Draws of y, (count, rows), each row on its own. `sample_predictive` draws jointly."""
+    def sample(self, seed: Seed, count: int = 1) -> Array:
         random = np.random.default_rng(seed)
         noise = random.standard_normal(
             (whole_number("count", count, 1), *self.predictor_means.shape)
@@ -91,20 +83,18 @@ class Predictive(PredictorDistribution):
             scatter = np.einsum("nkj,snj->snk", self._roots(), noise)
         else:
             scatter = np.sqrt(self.predictor_variances) * noise
-        return self.row_family.sample(NUMPY, random, self.predictor_means + scatter)
+        return self._row_family.sample(NUMPY, random, self.predictor_means + scatter)
 
     def _log_probability(self, family: Family, label: int) -> Array:
-        likelihood = Likelihood(
-            NUMPY, family, Rows(np.full(len(self.predictor_means), 1.0 * label))
-        )
-        return sites.match_moments(likelihood, self.predictor_means, self.predictor_variances)[1]
+        likelihood = Likelihood(family, np.full(len(self.predictor_means), float(label)))
+        return match_moments(likelihood, self.predictor_means, self.predictor_variances)[1]
 
     def _moments(self) -> tuple[Array, Array]:
-        family = self.row_family
+        family = self._row_family
         closed = family.marginal_moments(NUMPY, self.predictor_means, self.predictor_variances)
         if closed is not None:
             return closed
-        a, weights = self.nodes(NUMPY, 0.0, 1.0)
+        a, weights = self._nodes(NUMPY, 0.0, 1.0)
         means = family.mean(NUMPY, a)
         mean = np.sum(weights * means, axis=0)
         return mean, np.sum(weights * (family.variance(NUMPY, a) + (means - mean) ** 2), axis=0)
@@ -112,10 +102,10 @@ class Predictive(PredictorDistribution):
     def _quantile(self, probability: float, order: int, low: Array, high: Array) -> Array:
         """The least y with P(Y <= y) >= probability, by bisection of asinh(y)."""
         for _ in range(quadrature.QUANTILE_BISECTIONS):
-            middle = self.between(NUMPY, low, high)
+            middle = self._between(NUMPY, low, high)
             if np.all((middle <= low) | (middle >= high)):
                 break
-            above = self.cdf(NUMPY, middle, order) >= probability
+            above = self._cdf(NUMPY, middle, order) >= probability
             low, high = np.where(above, low, middle), np.where(above, middle, high)
         return high
 
@@ -142,34 +132,78 @@ class Predictive(PredictorDistribution):
 
 
 def posterior_predictive(
-    family: Family, belief: Belief, inputs: Any, **options: Unpack[RowOptions]
+    family: Family, belief: Belief, inputs: Inputs, **options: Unpack[RowOptions]
 ) -> Predictive:
-    """The distribution of y at each row of `inputs`, when the weights follow `belief`."""
+    """Predict y at some rows, averaging over the weights: p(y) = E[p(y | x'w)].
+
+    Parameters
+    ----------
+    family
+        The law of y given its predictor.
+    belief
+        The law of the weights, such as a result's `posterior`.
+    inputs : (rows, p)
+        An array or a SciPy sparse array.
+    **options : () or (rows,)
+        `offsets`, `exposure` and `trials`; see `RowOptions`.
+
+    Returns
+    -------
+    Predictive
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid.
+    """
     model, rows = prediction_rows(Inspector(), family, belief, inputs, options, sparse=True)
+    belief = model.prior
     if rows.is_sparse:
-        return Predictive(model.family, *sparse_predictors(model, rows), rows.trials)
-    if isinstance(model.prior, Compact):
-        views = [glm.project(model, model.prior, rows[t])[1:3] for t in range(len(rows))]
-        means, variances = (np.array([view[part] for view in views]) for part in range(2))
-        return Predictive(model.family, means, variances, rows.trials)
-    design, root = Design(rows, family.predictor_shape), beliefs.square_root(model.prior).root
-    means = design.times(model.prior.mean) + design.offsets
-    return Predictive(model.family, means, design.variances(root), rows.trials)
+        means, variances = sparse_predictors(model, rows)
+    elif isinstance(belief, Compact):
+        predictors = [belief.project(model.design(row.x), row.offset) for row in rows]
+        means = np.array([predictor.mean for predictor in predictors])
+        variances = np.array([predictor.variance for predictor in predictors])
+    else:
+        design = Design(rows, family.predictor_shape)
+        means = design.predictors(belief.mean)
+        variances = design.variances(belief.covariance_root())
+    return Predictive(model.family, means, variances, rows.trials)
 
 
 def sample_predictive(
     family: Family,
     belief: Belief,
-    inputs: Any,
+    inputs: Inputs,
     *,
-    seed: Any,
+    seed: Seed,
     count: int = 1,
     **options: Unpack[RowOptions],
 ) -> tuple[Array, Array]:
-    """E[y | w] and a draw of y at every row, for each of `count` draws of the weights w."""
+    """Draw the weights, and then y at every row given each draw.
+
+    Parameters
+    ----------
+    family, belief, inputs, **options
+        As for `posterior_predictive`.
+    seed : int or numpy.random.Generator
+    count
+        How many draws of the weights to make.
+
+    Returns
+    -------
+    means : (count, rows), or for k classes (count, rows, k)
+        E[y | weights].
+    y : (count, rows)
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the family has no `sample`.
+    """
     model, rows = prediction_rows(Inspector(), family, belief, inputs, options)
     design, random = Design(rows, family.predictor_shape), np.random.default_rng(seed)
-    draws = glm.operations(model.prior).sample(model.prior, random, whole_number("count", count, 1))
-    a = np.array([design.times(weights) for weights in draws]) + design.offsets
+    draws = model.prior.sample(random, whole_number("count", count, 1))
+    a = np.array([design.predictors(weights) for weights in draws])
     family = model.family.for_rows(rows.trials)
     return family.mean(NUMPY, a), family.sample(NUMPY, random, a)

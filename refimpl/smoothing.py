@@ -1,123 +1,150 @@
-"""The backward pass, and the iterations that refine a smoothed path."""
+"""The smoother: a `Chain` from a pass of the filter, and the iterations that refine it."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from refimpl import beliefs, glm, kalman, sites
-from refimpl.forward import forward, steps_of
-from refimpl.linalg import cholesky, symmetrised, whitener
-from refimpl.methods import Settings
-from refimpl.model.arrays import NUMPY, Array
-from refimpl.model.constants import next_damping
-from refimpl.model.gaussians import Gaussian
-from refimpl.model.moments import Linearisation, emission_moments
-from refimpl.model.results import Records, recorded_sites
-from refimpl.model.rows import Likelihood, Rows, Site
-from refimpl.model.specs import GLM, Model, StateSpaceModel
+from refimpl import kalman
+from refimpl.chain import Chain, reverse
+from refimpl.dynamics import random_walk
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Predictor, Site
+from refimpl.integrators import Integrator
+from refimpl.methods import Method
+from refimpl.model.arrays import NUMPY
+from refimpl.model.damping import next_damping, toward
+from refimpl.model.functions import ConditionalMoments, emission_moments
+from refimpl.model.records import Records, recorded_sites
+from refimpl.model.results import SmootherResult
+from refimpl.model.rows import Likelihood, Row, Rows
+from refimpl.models import GLM, Model, StateSpaceModel, Update
+from refimpl.propagation import divide_out
 
 
-class Chain(NamedTuple):
-    """The posterior over paths, backwards: the last state, and each earlier one given the next."""
+@dataclass(frozen=True)
+class Smoother:
+    """Smooths the `rows`. `run` is the filter's loop over them, with a step of our choosing."""
 
-    last: Gaussian
-    links: list[Linearisation]
+    model: Model
+    method: Method
+    iterations: int
+    rows: Rows
+    run: Callable[[Callable[[Belief, Row], Update]], tuple[Belief, Records]]
 
-    def marginals(self) -> list[Gaussian]:
-        """The smoothed belief at each row. This is the Rauch-Tung-Striebel recursion."""
-        path = [self.last]
-        for link in reversed(self.links):
-            path.append(kalman.push_forward(path[-1], link))
-        return path[::-1]
+    def chain(self, records: Records) -> Chain | None:
+        """The posterior over paths, from the records of the first pass, if it had any rows."""
+        if not len(self.rows):
+            return None
+        first = self._linked(records)
+        if self.iterations == 1:
+            return first
+        if isinstance(self.model, GLM):
+            return self._with_revised_sites(self.model, first, recorded_sites(records))
+        return self._relinearised(cast(StateSpaceModel, self.model), first)
 
-    def sample(self, random: np.random.Generator, count: int) -> Array:
-        """Whole paths, (count, rows, d)."""
-        states = [beliefs.sample(self.last, random, count)]
-        for slope, offset, noise in reversed(self.links):
-            scatter = beliefs.sample(Gaussian(offset, noise), random, count)
-            states.append(states[-1] @ slope.T + scatter)
-        return np.stack(states[::-1], axis=1)
+    def _linked(self, records: Records, path: Sequence[Belief] = ()) -> Chain:
+        """The chain of a pass whose dynamics were linearised about `path`, or as it filtered."""
+        filtered = list(map(Gaussian, records["filtered_means"], records["filtered_covariances"]))
+        links = []
+        for row in list(self.rows)[1:]:
+            before = filtered[row.number - 1]
+            if row.elapsed == 0:
+                transition = random_walk(np.zeros_like(before.mean))
+            else:
+                about = path[row.number - 1] if path else before
+                transition = self.model.transition(about, row, self.method)
+            links.append(reverse(before, transition))
+        return Chain(filtered[-1], links)
+
+    def _with_revised_sites(self, model: GLM, chain: Chain, sites: Site) -> Chain:
+        """EP through time: each site is found again, against what all the other rows say."""
+
+        def step(belief: Belief, row: Row) -> Update:
+            site = Site(sites.precision[row.number], sites.shift[row.number])
+            return model.update(model.predict(belief, row, self.method), row, _Given(site))
+
+        def revised(row: Row, cavity: Predictor) -> Site:
+            likelihood = Likelihood(model.family, row.y, row.weight, row.trials)
+            if not likelihood.observed:
+                return Site(sites.precision[row.number], sites.shift[row.number])
+            return self.method.site(likelihood, cavity, self.iterations)
+
+        damping, last_residual = 1.0, np.inf
+        for _ in range(self.iterations - 1):
+            views = [
+                belief.project(model.design(row.x), row.offset)
+                for belief, row in zip(chain.marginals(), self.rows, strict=True)
+            ]
+            predictors = Predictor(*map(np.array, zip(*views, strict=True)))
+            cavities = map(Predictor, *divide_out(sites, predictors)[-1])
+            found = list(map(revised, self.rows, cavities))
+            proposed = Site(*map(np.array, zip(*found, strict=True)))
+
+            residual = np.sum(abs(predictors.variance * (proposed.precision - sites.precision)))
+            damping = float(next_damping(NUMPY, damping, residual, last_residual))
+            sites, last_residual = toward(sites, proposed, damping), residual
+            chain = self._linked(self.run(step)[1])
+        return chain
+
+    def _relinearised(self, model: StateSpaceModel, chain: Chain) -> Chain:
+        """Iterated posterior linearisation: filter and smooth a model linearised about the path."""
+        method = cast(Integrator, self.method)
+        moments = [emission_moments(NUMPY, model, row.x, len(row.y)) for row in self.rows]
+
+        def step(belief: Belief, row: Row) -> Update:
+            if row.elapsed:
+                belief = belief.drift(model.transition(path[row.number - 1], row, method))
+            return model.update(belief, row, _Linearised(emissions[row.number]))
+
+        path, damping, last_residual = chain.marginals(), 1.0, np.inf
+        for _ in range(self.iterations - 1):
+            emissions = list(map(method.linearise, moments, path))
+            chain = self._linked(self.run(step)[1], path)
+            targets = chain.marginals()
+
+            moves = np.array([new.mean - old.mean for old, new in zip(path, targets, strict=True)])
+            variances = np.array([new.variances for new in targets])
+            residual = np.sum(moves**2 / np.where(variances > 0, variances, np.inf))
+            damping = float(next_damping(NUMPY, damping, residual, last_residual))
+            last_residual = residual
+            path = [
+                kalman.damped_step(*row, longest=damping)
+                for row in zip(moments, emissions, self.rows.y, path, targets, strict=True)
+            ]
+        return chain
 
 
-def chain(model: Model, settings: Settings, rows: Rows, records: Records) -> Chain:
-    """The posterior over paths, from the records of a forward pass over at least one row."""
-    first = _link_up(model, settings, rows, records)
-    if settings.iterations == 1:
-        return first
-    if isinstance(model, GLM):
-        current = recorded_sites(records)
-        return _revise_sites(model, settings, rows, first, current)
-    return _relinearise_path(model, settings, rows, first)
+def result(run: SmootherResult, chain: Chain | None, iterations: int) -> SmootherResult:
+    """The first pass's result, with the smoothed beliefs of `chain`."""
+    if chain is None:
+        return replace(
+            run, smoothed_means=run.filtered_means, smoothed_covariances=run.filtered_covariances
+        )
+    path = chain.marginals()
+    return replace(
+        run,
+        posterior=chain.last if iterations > 1 else run.posterior,
+        smoothed_means=np.array([belief.mean for belief in path]),
+        smoothed_covariances=np.array([belief.covariance for belief in path]),
+    )
 
 
-def reverse(filtered: Gaussian, transition: Linearisation) -> Linearisation:
-    """The state given the next one: condition on the transition as if it were an observation."""
-    slope, _, noise = transition
-    identity = np.eye(len(noise))
-    predicted = kalman.push_forward(filtered, transition)
-    whiten = whitener(cholesky(predicted.covariance))
-    if np.ndim(slope) == 0 and slope == 1:
-        # P (P + Q)^-1 = I - Q (P + Q)^-1, which is exact for a weight that does not drift.
-        gain = identity - (whiten @ noise).T @ whiten
-    else:
-        gain = (whiten @ np.dot(slope, filtered.covariance)).T @ whiten
-    rest = identity - np.dot(gain, slope)
-    covariance = rest @ filtered.covariance @ rest.T + gain @ noise @ gain.T
-    return Linearisation(gain, filtered.mean - gain @ predicted.mean, symmetrised(covariance))
+@dataclass(frozen=True)
+class _Given(Method):
+    """Answers with a site that has been found already."""
+
+    answer: Site
+
+    def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
+        return self.answer
 
 
-def _link_up(
-    model: Model, settings: Settings, rows: Rows, records: Records, path: list | None = None
-) -> Chain:
-    filtered = list(map(Gaussian, records["filtered_means"], records["filtered_covariances"]))
-    size = len(model.prior.mean)
-    links = []
-    for t, about in enumerate((path or filtered)[:-1]):
-        row = rows[t + 1]
-        transition = Linearisation(1.0, 0.0, np.zeros((size, size)))
-        if row.gaps:
-            transition = steps_of(model).transition(model, settings, about, row)
-        links.append(reverse(filtered[t], transition))
-    return Chain(filtered[-1], links)
+@dataclass(frozen=True)
+class _Linearised(Integrator):
+    """Answers with a linearisation that has been made already."""
 
+    answer: Linearisation
 
-def _revise_sites(model: GLM, settings: Settings, rows: Rows, last: Chain, current: Site) -> Chain:
-    """EP through time: each site is computed again against what all the other rows say."""
-    settings = replace(settings, evidence=False)
-    damping, previous = 1.0, np.inf
-    for _ in range(settings.iterations - 1):
-        views = [glm.project(model, belief, rows[t]) for t, belief in enumerate(last.marginals())]
-        means, variances = np.array([v.mean for v in views]), np.array([v.variance for v in views])
-        computed = [
-            sites.compute(settings, Likelihood(NUMPY, model.family, rows[t]), *cavity)[0]
-            for t, cavity in enumerate(zip(*sites.cavities(current, means, variances), strict=True))
-        ]
-        proposed = Site(*map(np.array, zip(*computed, strict=True)))
-        residual = np.sum(abs(variances * (proposed.precision - current.precision)))
-        damping, previous = next_damping(NUMPY, damping, residual, previous), residual
-        current = current.toward(proposed, damping)
-        _, records = forward(model, settings, model.prior, rows, list(map(Site, *current)))
-        last = _link_up(model, settings, rows, records)
-    return last
-
-
-def _relinearise_path(model: StateSpaceModel, settings: Settings, rows: Rows, last: Chain) -> Chain:
-    """Iterated posterior linearisation: filter and smooth a model linearised about the path."""
-    settings = replace(settings, evidence=False)
-    moments = [emission_moments(NUMPY, model, rows[t]) for t in range(len(rows))]
-    path, damping, previous = last.marginals(), 1.0, np.inf
-    for _ in range(settings.iterations - 1):
-        emissions = list(map(settings.method.linearise, moments, path))
-        _, records = forward(model, settings, model.prior, rows, emissions, path)
-        last = _link_up(model, settings, rows, records, path)
-        targets = last.marginals()
-        moves = np.array([new.mean - old.mean for old, new in zip(path, targets, strict=True)])
-        variances = np.array([new.variances for new in targets])
-        residual = np.sum(moves**2 / np.where(variances > 0, variances, np.inf))
-        damping, previous = next_damping(NUMPY, damping, residual, previous), residual
-        path = [
-            kalman.damped_step(*row, longest=damping)
-            for row in zip(moments, emissions, rows.y, path, targets, strict=True)
-        ]
-    return last
+    def linearise(self, moments: ConditionalMoments, belief: Belief) -> Linearisation:
+        return self.answer

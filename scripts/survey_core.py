@@ -82,7 +82,7 @@ def ours(
     library: Any = refimpl
     if backend == "accel":
         import accel as library
-        from accel.arrays import JAX
+        from accel.model.arrays import JAX
     if task == "moments":
         xp = JAX if backend == "accel" else refimpl.model.arrays.NUMPY
         model, task = by_moments(refimpl.StateSpaceModel, model, xp), "filter"
@@ -120,7 +120,7 @@ def dynamax(
     """Under jit, holding JAX arrays, and returning only what cmgf is asked for."""
     import dynamax.generalized_gaussian_ssm as peer
 
-    from accel.arrays import JAX
+    from accel.model.arrays import JAX
 
     jax, (model, y, X) = started_jax(), problem(rows, columns, family, drift=DRIFT)
     given = by_moments(peer.ParamsGGSSM, model, JAX), getattr(peer, f"{method}Integrals")()

@@ -1,5 +1,6 @@
 """Models, data and comparisons that the tests share. Shapes are few, so JAX compiles little."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,23 @@ from scipy.special import expit
 
 import accel
 import refimpl
+from accel.testing.comparisons import assert_close, assert_same_gaussian, assert_same_result
+from accel.testing.problems import regressions
+from accel.testing.state_space import Parts, bending_model, state_space_problems
 from refimpl import GLM, Family, Gaussian, StateSpaceModel
 
 REFERENCE = Path(__file__).parent / "reference"
-ROWS, COLUMNS = 40, 3
+
+
+def sizes(usual, *others):
+    """Sizes that each cost a compilation, so that only the thorough profile draws the others."""
+    if os.environ.get("HYPOTHESIS_PROFILE") == "thorough":
+        return st.sampled_from(sorted([usual, *others]))
+    return st.just(usual)
+
+
+ROWS, COLUMNS = sizes(40, 2), sizes(3, 1)
+ANY_ROWS = st.integers(1, 40)  # for refimpl, and for accel's filter when it keeps no covariances
 
 randoms = st.integers(0, 2**32).map(np.random.default_rng)
 
@@ -85,26 +99,71 @@ class Exponential(Family):
         return -a - y * xp.exp(xp.minimum(-a, 200))
 
 
-def close(actual, expected, tolerance=1e-9):
-    """Every array in two trees matches, relative to 1 or to the array's largest entry."""
+def close(actual, expected, tolerance=1e-9, scale=None):
+    """Every array in two trees matches, relative to its largest entry unless there is a `scale`."""
     actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
     assert len(actual) == len(expected) > 0
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert np.shape(ours) == np.shape(theirs)
-        scale = max(1, np.max(np.abs(theirs), initial=0))
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, equal_nan=False)
+    for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        assert_close(ours, theirs, tolerance, f"array {index}", scale)
 
 
-def numbers(result):
-    """A result's numbers, whichever form its belief is in."""
-    skipped = ("posterior", "status", "iterations")
-    fields = {name: value for name, value in vars(result).items() if name not in skipped}
-    return fields | {"mean": result.posterior.mean, "covariance": result.posterior.covariance}
+def glms(family, rows=ROWS, columns=COLUMNS, units=4, **drawn):
+    """`regressions`, by default in the usual shapes and with columns in very different units."""
+    return regressions(family, rows, columns, units=units, **drawn)
+
+
+def state_spaces(rows=None, states=None, noise_by_row=True, **drawn):
+    """`state_space_problems`, by default in the usual shapes."""
+    shape = sizes(12, 2) if rows is None else rows, COLUMNS if states is None else states
+    return state_space_problems(*shape, noise_by_row=noise_by_row, **drawn)
+
+
+def tolerance_for(problem):
+    """How far rounding may take two right answers apart, in posterior standard deviations.
+
+    A covariance is rounded at the scale of the prior's, and then compared at the posterior's. That
+    magnifies the error by the prior's condition number, times the most that the rows can shrink it.
+    """
+    model, y, inputs = problem.data
+    prior = model.prior.covariance
+    sds = np.sqrt(prior.diagonal())
+    if isinstance(model, GLM):
+        designs = [model.design(x) for x in inputs]
+        variances = np.array([np.sum(x @ prior * x) for x in designs])
+        # No family's curvature is much above 1, or the count where there is one.
+        curvatures = problem.options.get("weights", 1) * (1 + abs(np.nan_to_num(y)))
+        shrinkage = 1 + variances @ curvatures
+    else:
+        noises = [Parts.of(u, len(prior)).noise for u in inputs]
+        shrinkage = 1 + np.sum(prior.trace() / np.linalg.eigvalsh(noises)[:, 0])
+    return 1e-9 + 1e-15 * np.linalg.cond(prior / np.outer(sds, sds)) * shrinkage
+
+
+def solve(back, job, problem, **settings):
+    return getattr(back, job)(*problem.data, **problem.options, **settings)
 
 
 def agree(job, model, *data, tolerance=1e-9, **options):
+    """The back ends give the same result, in every number that it holds."""
     ours, theirs = (getattr(back, job)(model, *data, **options) for back in (ACCEL, REF))
-    close(numbers(ours), numbers(theirs), tolerance)
+    assert_same_result(ours, theirs, tolerance)
+
+
+def agree_on(job, problem, tolerance=None, **settings):
+    """`agree` on a drawn problem, by default as closely as its conditioning allows."""
+    tolerance = tolerance or tolerance_for(problem)
+    agree(job, *problem.data, tolerance=tolerance, **problem.options, **settings)
+
+
+def assert_same_predictions(ours, theirs, tolerance):
+    """Two `Predictive`s have the same law for each row's predictor."""
+    laws = (Gaussian(each.predictor_means, each.predictor_variances) for each in (ours, theirs))
+    assert_same_gaussian(*laws, tolerance, "the predictor")
+
+
+def member_of(stacked, index):
+    """One member of a bank, or of anything else whose arrays are stacked along a first axis."""
+    return jax.tree.map(lambda array: np.asarray(array)[index], stacked)
 
 
 def covariance(random, size, scale=1.0):
@@ -116,13 +175,14 @@ def glm(family, size, variance=1.0, dynamics=None):
     return GLM(family, Gaussian(np.zeros(size), variance), dynamics or refimpl.Static())
 
 
-def random_glm(random, family, dynamics=None, scale=1.0, rows=ROWS, columns=COLUMNS, **options):
-    """A model, and y drawn from it with some rows missing."""
+def example_glm(family, dynamics=None, rows=40, columns=3):
+    """One fixed model, y drawn from it with some rows missing, and the inputs."""
+    random = np.random.default_rng(0)
     size = columns * int(np.prod(family.predictor_shape))
-    prior = Gaussian(0.3 * random.standard_normal(size), covariance(random, size, scale))
+    prior = Gaussian(0.3 * random.standard_normal(size), covariance(random, size))
     inputs = random.standard_normal((rows, columns)) / columns**0.5
     weights = Gaussian(0.7 * random.standard_normal(size), 0.0)
-    y = refimpl.sample_predictive(family, weights, inputs, seed=random, **options)[1][0]
+    y = refimpl.sample_predictive(family, weights, inputs, seed=random)[1][0]
     y = np.where(random.random(rows) < 0.1, np.nan, y)
     return GLM(family, prior, dynamics or refimpl.Static()), y, inputs
 
@@ -170,35 +230,15 @@ def logistic(size=3, drift=1e-8, variance=1.0):
     return StateSpaceModel(np.zeros(size), variance, same, drift, *functions)
 
 
-def _bent(z, u):
-    return u[:3] @ z + 0.2 * namespace(z).sin(z)
-
-
-def _bent_jacobian(z, u):
-    return u[:3] + 0.2 * namespace(z).diag(namespace(z).cos(z))
-
-
-def _seen(z, u):
-    return namespace(z).tanh(u[3:] @ z)
-
-
-def _seen_jacobian(z, u):
-    return (1 - _seen(z, u) ** 2)[:, None] * u[3:]
-
-
-def _seen_noise(z, u):
-    return (0.2 + 0.1 * _seen(z, u)[0] ** 2) * np.array([[1, 0.3], [0.3, 1]])
-
-
-def _seen_density(y, z, u):
-    return -namespace(z).nansum((y - _seen(z, u)) ** 2) / 0.4
-
-
 def nonlinear(random, rows=12):
-    """A nonlinear model with 3 states and 2 outputs, whose matrices arrive in its inputs."""
-    noise = np.array([covariance(random, 3, 0.05) for _ in range(rows)])
-    prior = random.standard_normal(3) / 2, covariance(random, 3, 0.5)
-    functions = _seen, _seen_noise, _seen_density, _bent_jacobian, _seen_jacobian
-    inputs = 0.4 * random.standard_normal((rows, 5, 3))
+    """One nonlinear model with 3 states and 2 outputs, its y and its inputs.
+
+    reference/nonlinear_smoother.json has the answers for seed 0, so the draws keep their order.
+    """
+    drifts = np.array([covariance(random, 3, 0.05) for _ in range(rows)])
+    prior = Gaussian(random.standard_normal(3) / 2, covariance(random, 3, 0.5))
+    matrices = 0.4 * random.standard_normal((rows, 5, 3))
     y = np.where(random.random((rows, 2)) < 0.2, np.nan, 0.5 * random.standard_normal((rows, 2)))
-    return StateSpaceModel(*prior, _bent, noise, *functions), y, inputs
+    noise = 0.2 * np.array([[1, 0.3], [0.3, 1]])
+    inputs = np.array([Parts(each[:3], each[3:], noise, 1.0).packed() for each in matrices])
+    return bending_model(prior, drifts), y, inputs

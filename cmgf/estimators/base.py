@@ -102,7 +102,8 @@ class OnlineEstimator(Fitted):
         Raises
         ------
         InputError, LimitError, ConvergenceError
-            As in `fit`, or if `source` returns a used iterator or a different number of rows.
+            As in `fit`, or if `source` is not callable, or returns a used iterator or a different
+            number of rows.
         """
         return self._fit(source, classes, progress, KEPT_FROM_SOURCE, resuming=False)
 

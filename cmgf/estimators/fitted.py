@@ -16,7 +16,7 @@ from cmgf.locking import Lockable, locked
 from cmgf.responses.base import Response
 from cmgf.storage import archive, schema
 from cmgf.storage.archive import Document
-from refimpl.model.gaussians import Belief
+from refimpl import Belief
 
 
 class Fitted(Lockable, BaseEstimator):

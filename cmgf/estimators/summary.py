@@ -9,7 +9,7 @@ from cmgf.features.terms import NO_COLUMN, Weight
 from cmgf.learning.posterior import usual_steps
 from cmgf.learning.state import State
 from cmgf.responses.labels import Label
-from refimpl.model.gaussians import Belief
+from refimpl import Belief
 
 _NUMBERS: Final = ("mean", "sd", "low", "high")
 
@@ -33,9 +33,11 @@ SummaryRow = TypedDict(
 class Summary(list[SummaryRow]):
     """A list with one dict for each weight, which prints as a table.
 
-    An estimator's `summary` returns it, and `pandas.DataFrame(summary)` makes a frame of it.
-    Each dict has these keys.
+    An estimator's `summary` returns it, and `pandas.DataFrame(summary)` makes a frame of it. The
+    attributes below are the keys of each dict, as in `summary[0]["mean"]`.
 
+    Attributes
+    ----------
     term : str
         The weight's name, such as "intercept", "income", "plan=basic" or "income is missing".
     column : str or None

@@ -1,5 +1,6 @@
 """Arrays, data frames and single events, read into one form."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -80,6 +81,11 @@ def level_name(cell: object) -> str:
 
 
 def _matrix(X: object) -> Matrix:
+    if isinstance(X, Mapping):
+        raise InputError(
+            "X is a dict: make a data frame of its columns, as pandas.DataFrame(X) does, or pass "
+            "a single row to learn_one or predict_one"
+        )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, list | tuple) and not X:

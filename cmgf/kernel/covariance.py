@@ -1,4 +1,4 @@
-"""The steps of `refimpl.beliefs` on a covariance, for a block of rows; see `dense`."""
+"""The steps of `refimpl.Gaussian`, for a block of rows; see `dense`."""
 
 from cmgf.kernel import dense
 from cmgf.kernel.layout import ABSORB, Cells, Model, Records, Workspace
@@ -46,7 +46,7 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
 
 @inlined
 def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int) -> bool:
-    """Whether every covariance would keep half its digits; see `refimpl.beliefs.absorb`."""
+    """Whether every covariance would keep half its digits; see `Gaussian.would_cancel`."""
     x, blocks, is_precise = work.design[row], work.blocks, True
     for m in range(work.members):
         terms = strength = variance = 0.0

@@ -1,4 +1,4 @@
-"""The steps of `refimpl.sparse`, which touch only the weights of a row's non-zero inputs."""
+"""The steps of `refimpl.DiagonalGaussian`, on only the weights of a row's non-zero inputs."""
 
 from cmgf.kernel.encoding import REFUSED, count_entries, encode_sparse
 from cmgf.kernel.gains import ALPHA, GAIN

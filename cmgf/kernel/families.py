@@ -6,16 +6,16 @@ methods are looked up on the real class, and `xp` is the module `scalars`.
 
 import inspect
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol, cast
 
 from numba import types
 from numba.extending import overload_method
 
 from cmgf.kernel import scalars
 from cmgf.kernel.native import OPTIONS, inlined
-from refimpl import Bernoulli, Binomial, Family, NegativeBinomial, Normal, Poisson
+from refimpl import Bernoulli, Binomial, NegativeBinomial, Normal, Poisson
 from refimpl.model.arrays import Namespace
-from refimpl.model.links import Logit
+from refimpl.model.families.binary import Logit
 
 xp = cast(Namespace, scalars)
 
@@ -84,10 +84,28 @@ for (_kind, _name), _method in _FORMULAS.items():
     _borrow(_kind, _name, _method)
 
 
+class ScalarFamily(Protocol):
+    """A `Family` as compiled code sees it: its formulas take and give plain numbers."""
+
+    trials: float
+
+    def log_density(self, xp: Namespace, y: float, a: float) -> float: ...
+
+    def score(self, xp: Namespace, y: float, a: float) -> float: ...
+
+    def curvature(self, xp: Namespace, y: float, a: float) -> float: ...
+
+    def bend(self, xp: Namespace, y: float) -> float: ...
+
+    def marginal_moments(
+        self, xp: Namespace, mean: float, variance: float
+    ) -> tuple[float, float]: ...
+
+
 class Likelihood(NamedTuple):
     """The factor p(y | a)^weight of one row, as `refimpl.model.rows.Likelihood` is of many."""
 
-    family: Family
+    family: ScalarFamily
     y: float
     weight: float
 

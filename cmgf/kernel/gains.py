@@ -16,7 +16,7 @@ ALPHA, GAIN, ROOT_GAIN, STRENGTH = 0, 0, 1, 2
 
 @inlined
 def scalar_gains(records: Records, work: Workspace, t: int, m: int) -> None:
-    """Write alpha and the gains for one predictor, as `refimpl.beliefs.absorb` has them."""
+    """Write alpha and the gains for one predictor, as `refimpl.Gaussian.absorb` has them."""
     precision = records.precisions[t, m, 0, 0]
     spread = 1 + precision * records.variances[t, m, 0, 0]
     gain = math.sqrt(precision / spread)

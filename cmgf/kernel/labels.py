@@ -1,4 +1,4 @@
-"""The loops of `refimpl.labels`: moment matching for one logistic label."""
+"""The loops of `refimpl.tilted.labels`: moment matching for one logistic label."""
 
 import math
 
@@ -7,7 +7,7 @@ from numba.extending import register_jitable
 from cmgf.kernel.elementary import erfcx, exp
 from cmgf.kernel.native import OPTIONS, inlined, jitable
 from refimpl.model import quadrature
-from refimpl.model.links import Logit
+from refimpl.model.families.binary import Logit
 from refimpl.model.quadrature import LABEL_MEAN, LABEL_ORDER, LABEL_VARIANCE
 
 # A site's precision and shift, and log Z.

@@ -1,4 +1,4 @@
-"""The steps of `refimpl.compact` on a low-rank belief.
+"""The steps of `refimpl.LowRankGaussian`.
 
 A member's matrix holds the diagonal D, then the rows of Z', then room for k more of them.
 """

@@ -5,32 +5,31 @@ from collections.abc import Callable
 
 from cmgf.arrays import Array3, Matrix, Vector
 from cmgf.kernel import labels, sites, softmax
-from cmgf.kernel.families import LOGIT, xp
+from cmgf.kernel.families import LOGIT, ScalarFamily, xp
 from cmgf.kernel.layout import Records
 from cmgf.kernel.linalg import cholesky, clear
 from cmgf.kernel.native import inlined
 from cmgf.kernel.restraint import NEGLIGIBLE_SHARE, restrained
 from cmgf.kernel.vectors import add_scaled
-from refimpl import Family
 
 _restrained = inlined(restrained)
 _ROOT, _PROBABILITIES = 0, 4  # planes of the scratch array; the first is free once matched
 
 
 @inlined
-def by_moments(family: Family, mean: float, variance: float) -> float:
+def by_moments(family: ScalarFamily, mean: float, variance: float) -> float:
     """E[y] for a family that has it in closed form."""
-    return family.marginal_moments(xp, mean, variance)[0]  # type: ignore[index]
+    return family.marginal_moments(xp, mean, variance)[0]
 
 
 @inlined
-def by_label(family: Family, mean: float, variance: float) -> float:
+def by_label(family: ScalarFamily, mean: float, variance: float) -> float:
     """E[y] for successes in trials."""
-    return family.trials * min(math.exp(labels.derivatives(mean, variance)[0]), 1.0)  # type: ignore[attr-defined]
+    return family.trials * min(math.exp(labels.derivatives(mean, variance)[0]), 1.0)
 
 
 def scalar_expecter(
-    parameters: type, rule: Callable[[Family, float, float], float]
+    parameters: type, rule: Callable[[ScalarFamily, float, float], float]
 ) -> Callable[..., int]:
     """The loop for a family with one predictor a row."""
 

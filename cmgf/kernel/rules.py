@@ -20,10 +20,11 @@ from refimpl import (
     Normal,
     Poisson,
     Predictive,
-    sites,
+    Site,
 )
 from refimpl.model.arrays import NUMPY
-from refimpl.model.rows import Likelihood, Rows, Site
+from refimpl.model.rows import Likelihood, Rows
+from refimpl.tilted.matching import match_moments
 
 _COMPILED = (Bernoulli, Binomial, Categorical, NegativeBinomial, Normal, Poisson)
 
@@ -77,10 +78,10 @@ class ReferenceRule(Rule):
     def match(self, records: Records, start: int, stop: int) -> None:
         at = slice(start, stop)
         rows = Rows(records.y[at], weights=records.weights[at], trials=self._trials(records, at))
-        likelihood = Likelihood(NUMPY, self._family, rows)
+        likelihood = Likelihood.of(NUMPY, self._family, rows)
         for m in range(len(records.noises)):
             predictor = records.means[at, m, 0], records.variances[at, m, 0, 0]
-            site, records.log_z[at, m] = sites.match_moments(likelihood, *predictor)
+            site, records.log_z[at, m] = match_moments(likelihood, *predictor)
             records.precisions[at, m, 0, 0], records.shifts[at, m, 0] = site
 
     def expect(self, records: Records, start: int, stop: int, usual: float) -> None:
@@ -114,7 +115,7 @@ def noise_of(family: Family) -> float:
 
 
 def site_matcher(family: Family, rows: Rows) -> Callable[[Floats, Floats], tuple[Site, Floats]]:
-    """`refimpl.sites.match_moments` for these rows, as a function of their predictors' moments."""
+    """`match_moments` for these rows, as a function of their predictors' moments."""
     rule = rule_for(family, has_weights(rows))
     records = records_of(rows, family, np.array([noise_of(family)]))
     shape, blocks = family.predictor_shape, math.prod(family.predictor_shape)

@@ -1,6 +1,8 @@
 """The namespace `xp` of `refimpl.model`'s formulas, over plain numbers."""
 
 import math
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
@@ -11,12 +13,12 @@ exp, expm1, log, log1p, sqrt = math.exp, math.expm1, math.log, math.log1p, math.
 floor, isfinite, maximum, minimum = np.floor, math.isfinite, max, min
 gammaln = special("gammaln")
 
-_softplus = inlined(Namespace.softplus)
+_softplus = cast(Callable[[None, float], float], inlined(Namespace.softplus))
 
 
 @inlined
 def softplus(a: float) -> float:
-    return _softplus(None, a)  # type: ignore[arg-type]
+    return _softplus(None, a)
 
 
 @inlined

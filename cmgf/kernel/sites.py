@@ -1,4 +1,4 @@
-"""Each family's sites for some rows, as `refimpl.sites.match_moments` gives them.
+"""Each family's sites for some rows, as `refimpl.tilted.matching.match_moments` gives them.
 
 A row that says nothing has a flat site and a log Z of 0. One whose y cannot occur has NaN.
 """

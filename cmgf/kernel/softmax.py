@@ -1,4 +1,4 @@
-"""The loops of `refimpl.softmax`: moment matching for one row of k classes."""
+"""The loops of `refimpl.tilted.softmax`: moment matching for one row of k classes."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The steps of `refimpl.beliefs` on the square root of a covariance; see `dense`."""
+"""The steps of `refimpl.SquareRootGaussian`; see `dense`."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The loops of `refimpl.tilted`: moment matching for one row of any family with one predictor."""
+"""The loops of `refimpl.tilted.scalar`: moment matching for a row that has one predictor."""
 
 import math
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, overload
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from cmgf.arrays import Array3, Floats, Indices, Matrix, Vector
 from cmgf.kernel import layout
 from cmgf.kernel.buffers import NO_ARRAY3, NO_MATRIX, NO_VECTOR
 from cmgf.kernel.layout import FIRST_MEAN
-from refimpl import Gaussian, LowRankGaussian, SquareRootGaussian
-from refimpl import beliefs as reference
-from refimpl.model.gaussians import Dense
+from refimpl import Belief, Gaussian, LowRankGaussian, SquareRootGaussian
+
+Dense = Gaussian | SquareRootGaussian
 
 _CACHE_LINE = 64  # bytes
 # Past this share of a table's rows, a copy of it is cheaper than a note of what they held.
@@ -78,12 +78,12 @@ class DenseBeliefs(Beliefs):
         return "square_root" if self.is_root else "covariance"
 
     @classmethod
-    def of(cls, blocks: int, members: Sequence[Dense]) -> Self:
+    def of(cls, blocks: int, members: Sequence[Belief]) -> Self:
         """A copy of the reference's beliefs, as square roots if any of them is one."""
         means = np.array([member.mean for member in members])
         if all(isinstance(member, Gaussian) for member in members):
             return cls(blocks, means, np.array([member.covariance for member in members]))
-        roots = [reference.square_root(member).root for member in members]
+        roots = [member.covariance_root() for member in members]
         return cls(blocks, means, np.array(roots), is_root=True)
 
     @property
@@ -96,7 +96,7 @@ class DenseBeliefs(Beliefs):
         return layout.Beliefs(self.means, self.matrices, NO_MATRIX, NO_VECTOR)
 
     def as_roots(self) -> Self:
-        return self.of(self.blocks, list(map(reference.square_root, self.members)))
+        return self.of(self.blocks, list(map(SquareRootGaussian.of, self.members)))
 
     def extended(self, variances: Matrix) -> Self:
         members, old = len(self.means), self.means.shape[1] // self.blocks
@@ -125,6 +125,10 @@ class DenseBeliefs(Beliefs):
         return replace(self, matrices=self.matrices * (factor if self.is_root else factor**2))
 
 
+@overload
+def mapped(belief: SquareRootGaussian, matrix: Matrix) -> SquareRootGaussian: ...
+@overload
+def mapped(belief: Gaussian, matrix: Matrix) -> Gaussian: ...
 def mapped(belief: Dense, matrix: Matrix) -> Dense:
     """The belief about `matrix` times each block of the weights, in the same form."""
 

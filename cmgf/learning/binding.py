@@ -194,7 +194,7 @@ class Batch:
         """Some of the rows, once they have been absorbed."""
         rows, scaled = self.rows, self.cells.scaled
         if len(scaled) and rows.is_sparse:
-            parts = scaled, rows.inputs.indices, rows.inputs.indptr
+            parts = scaled, rows.compressed.indices, rows.compressed.indptr
             rows = replace(rows, inputs=sparse.csr_array(parts, rows.inputs.shape))
         elif len(scaled):
             rows = replace(rows, inputs=scaled.reshape(rows.inputs.shape))

@@ -23,6 +23,7 @@ from cmgf.learning.state import Drift, State
 from cmgf.learning.validation import EventOptions, RowOptions, event_options
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
+from refimpl.model.arrays import ABSENT
 from refimpl.model.rows import Rows
 
 DECLINED = -1
@@ -211,6 +212,6 @@ class Events:
             records.offsets[:count] if size_option == "exposure" else None,
             records.weights[:count],
             records.trials[:count] if size_option == "trials" else None,
-            records.gaps[:count] if drifts else None,
+            records.gaps[:count] if drifts else ABSENT,
         )
         return Learnt(rows, records, 0)

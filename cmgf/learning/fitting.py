@@ -23,6 +23,11 @@ class OutgrownError(Exception):
 
 def repeatable(source: BatchSource) -> BatchSource:
     """The source, refused if it gives one iterator twice, whose first rows would then be lost."""
+    if not callable(source):
+        raise InputError(
+            f"source must be a function that gives the batches, not a {type(source).__name__}: "
+            "for a list of them, pass `lambda: batches`"
+        )
     last = None
 
     def batches() -> Batches:

@@ -11,7 +11,8 @@ from cmgf.learning.beliefs import CompactBeliefs, LowRankBeliefs, mapped, positi
 from cmgf.learning.state import State
 from cmgf.limits import MAX_LISTED
 from refimpl import DiagonalGaussian, Gaussian, LowRankGaussian, Predictive
-from refimpl.model.gaussians import Belief
+
+Posterior = Gaussian | DiagonalGaussian | LowRankGaussian
 
 
 def listed_weights(state: State) -> list[Weight]:
@@ -34,7 +35,7 @@ def usual_steps(state: State, places: Indices) -> Vector:
     return steps
 
 
-def posterior(state: State, places: Indices, correlated: bool) -> Belief:
+def posterior(state: State, places: Indices, correlated: bool) -> Posterior:
     """The belief about each block's weights at `places`, of which the intercept is the first.
 
     A low rank stays one only if `correlated`, for which the places must be all of them.
@@ -53,7 +54,7 @@ def posterior(state: State, places: Indices, correlated: bool) -> Belief:
     return Gaussian(belief.mean[at], belief.covariance[np.ix_(at, at)])
 
 
-def _compact(state: State, beliefs: CompactBeliefs, places: Indices, correlated: bool) -> Belief:
+def _compact(state: State, beliefs: CompactBeliefs, places: Indices, correlated: bool) -> Posterior:
     """The best member's belief."""
     best, scaling = int(np.argmax(state.scores)), state.scaling
     means, variances = beliefs.marginals(best, places)

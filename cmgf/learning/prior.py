@@ -6,17 +6,18 @@ are under each.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import blas
 
 from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.features.terms import INDICATORS, INTERCEPTS
-from cmgf.learning.beliefs import mapped
-from refimpl import SquareRootGaussian, beliefs
-from refimpl.laplace import inverse_root
-from refimpl.model.gaussians import Dense, Whitened
+from cmgf.learning.beliefs import Dense, mapped
+from refimpl import SquareRootGaussian
+from refimpl.beliefs.whitened import Whitened
+from refimpl.design import Factor
+from refimpl.linalg import inverse_root
 
 # How many weights' worth of evidence the start of a group's variance counts for.
 _PSEUDO_WEIGHTS = 3.0
@@ -52,10 +53,14 @@ class Prior:
     def belief(self, groups: Indices) -> SquareRootGaussian:
         return SquareRootGaussian(self.means(groups), np.diag(np.sqrt(self.of(groups))))
 
+    def inverse_sds(self, groups: Indices) -> Vector:
+        """1 / standard deviation for each weight, or 0 for one that this prior fixes."""
+        variances = self.of(groups)
+        return np.where(variances > 0, variances, np.inf) ** -0.5
+
     def whitened(self, groups: Indices, belief: SquareRootGaussian) -> Whitened:
         """`belief` in units that make this prior N(0, I). A weight that it fixes is 0."""
-        variances = self.of(groups)
-        inverse = np.where(variances > 0, variances, np.inf) ** -0.5
+        inverse = self.inverse_sds(groups)
         mean = inverse * (belief.mean - self.means(groups))
         return Whitened(mean, inverse[:, None] * belief.root)
 
@@ -72,8 +77,8 @@ class Prior:
         return replace(self, variances=(squares + _PSEUDO_WEIGHTS * self.starts) / counts)
 
 
-class Factor(NamedTuple):
-    """What the rows say: exp(shift . u - u' precision u / 2), for weights base.mean + base.root u.
+class RowsFactor(NamedTuple):
+    """What the rows say: a `Factor` in u, with the base whose weights are mean + root u.
 
     For a Normal y, `misfit` is the sum of squared residuals at u = 0, over the noise variance.
     """
@@ -86,18 +91,29 @@ class Factor(NamedTuple):
     @classmethod
     def within(cls, posterior: Dense, prior: Prior, groups: Indices, chi_square: float) -> Self:
         """posterior / prior. `chi_square` is the misfit plus the mean's squared prior distance."""
-        base = beliefs.square_root(posterior)
+        base = SquareRootGaussian.of(posterior)
         mean, root = prior.whitened(groups, base)
-        return cls(base, np.eye(len(mean)) - root.T @ root, root.T @ mean, chi_square - mean @ mean)
+        misfit = chi_square - float(mean @ mean)
+        return cls(base, np.eye(len(mean)) - root.T @ root, root.T @ mean, misfit)
 
     def about(self, base: SquareRootGaussian, matrix: Matrix) -> Self:
         """The same factor about a new base. `matrix` takes its weights to the old one's."""
-        old, new = self.base, cast(SquareRootGaussian, mapped(base, matrix))
+        old, new = self.base, mapped(base, matrix)
         u = np.linalg.solve(old.root, new.mean - old.mean)
         root = np.linalg.solve(old.root, new.root)
         shift = self.shift - self.precision @ u
         misfit = self.misfit - float((self.shift + shift) @ u)
         return type(self)(base, root.T @ self.precision @ root, root.T @ shift, misfit)
+
+    def misfit_at(self, u: Vector) -> float:
+        """The `misfit` of other weights than the base's mean."""
+        return max(self.misfit - float((2 * self.shift - self.precision @ u) @ u), 0)
+
+    def raised(self, power: float) -> Self:
+        """The factor of a Normal y's rows, when the noise variance is divided by `power`."""
+        return type(self)(
+            self.base, power * self.precision, power * self.shift, power * self.misfit
+        )
 
     def cleaned(self) -> Self:
         """The factor without its rounding, which a far smaller noise would take for data."""
@@ -107,16 +123,6 @@ class Factor(NamedTuple):
         return self._replace(precision=axes * strengths @ axes.T, shift=axes @ (self.shift @ axes))
 
 
-class Exchange(NamedTuple):
-    """A prior, and the posterior under it: as `belief`, and as `change` from the factor's base."""
-
-    prior: Prior
-    noise: float
-    belief: SquareRootGaussian
-    change: Whitened
-    chi_square: float
-
-
 class Spread(NamedTuple):
     """The total weight of a Normal y's rows, and its size about the prior's level."""
 
@@ -124,43 +130,73 @@ class Spread(NamedTuple):
     size: float
 
 
-def exchanged(
-    factor: Factor,
-    prior: Prior,
-    groups: Indices,
-    noise: float,
-    rounds: int,
-    spread: Spread | None = None,
-) -> Exchange:
-    """The posterior after `rounds` steps from `prior` and `noise` toward the greatest evidence.
+class Product(NamedTuple):
+    """A prior times the rows' factor. `white_mean` is its mean in the prior's deviations."""
 
-    The noise moves only if the `spread` of a Normal y is given. It becomes the sum of squared
-    residuals over the rows that are left once the weights are determined.
-    """
-    old_noise, base = noise, factor.base
-    gap = base.mean - prior.means(groups)
-    # Directions of u that move no weight, under a prior variance of 0, get a unit precision.
-    is_free = prior.of(groups) > 0
-    pinned = np.diag(~base.root[is_free].any(axis=0))
-    for remaining in range(rounds, -1, -1):
-        power, inverse_sds = old_noise / noise, np.where(is_free, prior.of(groups), np.inf) ** -0.5
-        root = inverse_sds[:, None] * base.root
-        root_u = inverse_root(power * factor.precision + root.T @ root + pinned)
-        u = root_u @ (root_u.T @ (power * factor.shift - root.T @ (inverse_sds * gap)))
+    belief: SquareRootGaussian
+    white_mean: Vector
+    misfit: float
+
+    @property
+    def chi_square(self) -> float:
+        """The misfit at the mean, plus the mean's squared distance from the prior's."""
+        return self.misfit + float(self.white_mean @ self.white_mean)
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """A prior to give some rows, whose factor is that under this `noise`."""
+
+    rows: RowsFactor
+    prior: Prior
+    groups: Indices
+    noise: float
+
+    def change(self) -> Factor:
+        """The posterior under this prior, divided by the base of the rows' factor."""
+        precision, shift = self._posterior_factor()
+        return Factor(precision - np.eye(len(shift)), shift)
+
+    def product(self) -> Product:
+        """The posterior under this prior."""
+        base, (precision, shift) = self.rows.base, self._posterior_factor()
+        root_u = inverse_root(precision)
+        u = root_u @ (root_u.T @ shift)
         # `Whitened(u, root_u).over(base)`, in half the time, since root_u is triangular.
-        move, product = base.root @ u, blas.dtrmm(1.0, root_u, base.root.T, trans_a=True).T
-        white_mean = inverse_sds * (gap + move)
-        misfit = max(factor.misfit - (2 * factor.shift - factor.precision @ u) @ u, 0)
-        if not remaining:
-            break
-        determined = np.maximum(1 - inverse_sds**2 * np.vecdot(product, product), 0) * is_free
-        prior = prior.refitted(groups, white_mean, determined)
-        if spread is not None:
-            freedom = max(spread.weight - determined.sum(), 0)
-            noise = _noise(old_noise * misfit, freedom, spread.size)
-    belief = SquareRootGaussian(base.mean + move, product)
-    chi_square = power * misfit + white_mean @ white_mean
-    return Exchange(prior, noise, belief, Whitened(u, root_u), chi_square)
+        move, root = base.root @ u, blas.dtrmm(1.0, root_u, base.root.T, trans_a=True).T
+        gap = base.mean - self.prior.means(self.groups)
+        white_mean = self.prior.inverse_sds(self.groups) * (gap + move)
+        return Product(
+            SquareRootGaussian(base.mean + move, root), white_mean, self.rows.misfit_at(u)
+        )
+
+    def _posterior_factor(self) -> Factor:
+        mean, root = self.prior.whitened(self.groups, self.rows.base)
+        # Directions of u that move no weight, under a prior variance of 0, get a unit precision.
+        pinned = np.diag(~root.any(axis=0))
+        return Factor(self.rows.precision + root.T @ root + pinned, self.rows.shift - root.T @ mean)
+
+    def tuned(self, rounds: int, spread: Spread | None = None) -> Self:
+        """The exchange after so many steps of the prior toward the greatest evidence.
+
+        The noise moves too if the `spread` of a Normal y is given. It becomes the sum of squared
+        residuals over the rows that are left once the weights are determined.
+        """
+        exchange = self
+        for _ in range(rounds):
+            exchange = exchange._improved(spread)
+        return exchange
+
+    def _improved(self, spread: Spread | None) -> Self:
+        product, inverse_sds = self.product(), self.prior.inverse_sds(self.groups)
+        root = product.belief.root
+        determined = np.maximum(1 - inverse_sds**2 * np.vecdot(root, root), 0) * (inverse_sds > 0)
+        prior = self.prior.refitted(self.groups, product.white_mean, determined)
+        if spread is None:
+            return replace(self, prior=prior)
+        freedom = max(spread.weight - determined.sum(), 0)
+        noise = _noise(self.noise * product.misfit, freedom, spread.size)
+        return replace(self, rows=self.rows.raised(self.noise / noise), prior=prior, noise=noise)
 
 
 def _noise(residual_squares: float, freedom: float, size: float) -> float:

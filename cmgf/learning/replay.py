@@ -15,13 +15,14 @@ from cmgf.features.scaling import LEAP, Scaling
 from cmgf.kernel.rules import site_matcher
 from cmgf.learning.beliefs import DenseBeliefs, mapped
 from cmgf.learning.binding import Learnt, designed
-from cmgf.learning.prior import Exchange, Factor, Spread, exchanged
+from cmgf.learning.prior import Exchange, RowsFactor, Spread
 from cmgf.learning.rows import widened
 from cmgf.learning.state import State
 from cmgf.learning.upkeep import Upkeep
-from refimpl import Gaussian, propagation
+from refimpl import Gaussian, Site
 from refimpl.model.replay import GROWTH, Memory
-from refimpl.model.rows import Rows, Site
+from refimpl.model.rows import Rows
+from refimpl.replay import revise
 
 ROUNDS = 2  # of MacKay's step, at each tuning
 _TIGHTENING = 1e3
@@ -32,7 +33,7 @@ _LEAST_SHORTENED_GAP, _LONG_STREAM = 64, 2**14
 
 @dataclass(eq=False)
 class Replay(Upkeep):
-    """The remembered rows hold coded cells. See `Factor.within` for `chi_square`."""
+    """The remembered rows hold coded cells. See `RowsFactor.within` for `chi_square`."""
 
     next_tuning: int = 1
     memory: Memory | None = None
@@ -93,12 +94,10 @@ class Replay(Upkeep):
         family, before = state.family, state.dense.members[0]
         rows = designed(state, memory.rows)
         match = site_matcher(family, rows)
-        after, sites, cavity_variances = propagation.revise(
-            family, before, rows, memory.sites, match
-        )
+        after, sites, cavity_variances = revise(family, before, rows, memory.sites, match)
         variances = after.variances
         moves = abs(after.mean - before.mean) / np.sqrt(np.where(variances > 0, variances, 1))
-        state.beliefs = DenseBeliefs.of(state.response.blocks, [after])  # type: ignore[list-item]
+        state.beliefs = DenseBeliefs.of(state.response.blocks, [after])
         self.memory = Memory.scored(memory.rows, sites, cavity_variances)
         return float(moves.max())
 
@@ -121,12 +120,14 @@ class Replay(Upkeep):
 
     def _rescale(self, state: State, scaling: Scaling) -> None:
         """Carry the rows' factor over to a new scaling, and give it a retuned prior."""
-        factor = Factor.within(state.dense.members[0], state.prior, state.groups(), self.chi_square)
+        factor = RowsFactor.within(
+            state.dense.members[0], state.prior, state.groups(), self.chi_square
+        )
         old, state.scaling = state.scaling, scaling
         if state.options.is_automatic:
             back = state.encoder.change_of_scale(scaling, old)
             if abs(back).max() < _TIGHTENING:
-                factor = factor._replace(base=mapped(factor.base, back.T))  # type: ignore[arg-type]
+                factor = factor._replace(base=mapped(factor.base, back.T))
             else:
                 # An outlier has made the prior far tighter than the posterior, so it is the base.
                 base = state.centred_prior().belief(state.groups())
@@ -135,12 +136,13 @@ class Replay(Upkeep):
 
     def adopt(self, state: State, exchange: Exchange) -> None:
         """Go on from an exchange: as a covariance, which is quicker, if its range allows that."""
-        belief = exchange.belief
+        product = exchange.product()
+        belief = product.belief
         has_narrow_range = state.options.is_automatic and not state.response.is_gaussian
         member = Gaussian(belief.mean, belief.covariance) if has_narrow_range else belief
         state.beliefs = DenseBeliefs.of(state.response.blocks, [member])
         state.prior, state.noises = exchange.prior, np.array([exchange.noise])
-        self.chi_square = exchange.chi_square
+        self.chi_square = product.chi_square
 
 
 def memory_capacity(state: State) -> int:
@@ -148,12 +150,12 @@ def memory_capacity(state: State) -> int:
     return 0 if state.response.is_gaussian else state.options.replay
 
 
-def retuned(state: State, factor: Factor, rounds: int) -> Exchange:
-    """The posterior from the rows' `factor`, with the prior and a Normal's noise retuned."""
+def retuned(state: State, factor: RowsFactor, rounds: int) -> Exchange:
+    """The prior for the rows' `factor`, and a Normal's noise, after some rounds of tuning."""
     spread = None
     if state.response.is_gaussian and (size := state.target_unit()):
         factor, spread, rounds = factor.cleaned(), Spread(state.target.total[0], size), 4 * rounds
     elif not state.options.is_automatic:
         rounds = 0
-    noise = float(state.noises[0])
-    return exchanged(factor, state.centred_prior(), state.groups(), noise, rounds, spread)
+    exchange = Exchange(factor, state.centred_prior(), state.groups(), float(state.noises[0]))
+    return exchange.tuned(rounds, spread)

@@ -17,11 +17,11 @@ def joined(parts: list[Rows]) -> Rows:
     """A copy of several batches as one."""
     if any(part.weights is not None for part in parts):
         parts = [p if p.weights is not None else replace(p, weights=np.ones(len(p))) for p in parts]
-    fields = zip(*(vars(part).values() for part in parts), strict=True)
-    return Rows(*(None if field[0] is None else _stacked(field) for field in fields))
+    used = [name for name, field in vars(parts[0]).items() if field is not None]
+    return Rows(**{name: _stacked([getattr(part, name) for part in parts]) for name in used})
 
 
-def _stacked(parts: tuple[Coded, ...]) -> Coded:
+def _stacked(parts: list[Coded]) -> Coded:
     if parts[0].ndim == 1:
         return np.concatenate(parts)
     width = max(part.shape[1] for part in parts)  # the later ones may have more columns
@@ -35,11 +35,11 @@ def span(rows: Rows, start: int, stop: int) -> Rows:
         return rows
     if not rows.is_sparse:
         return rows[start:stop]
-    inputs, ends = rows.inputs, rows.inputs.indptr[start : stop + 1]
+    inputs, ends = rows.compressed, rows.compressed.indptr[start : stop + 1]
     part, entries = sparse.csr_array((len(ends) - 1, inputs.shape[1])), slice(ends[0], ends[-1])
     part.data, part.indices = inputs.data[entries], inputs.indices[entries]
     part.indptr = ends - ends[0]
-    return replace(replace(rows, inputs=None)[start:stop], inputs=part)
+    return replace(rows.without_inputs()[start:stop], inputs=part)
 
 
 def widened(cells: Coded, width: int) -> Coded:
@@ -59,11 +59,14 @@ def dense_parts(rows: Rows) -> Iterator[Rows]:
     size = max(_DENSE_NUMBERS // rows.inputs.shape[1], 1)
     for start in range(0, max(len(rows), 1), size):
         part = span(rows, start, start + size)
-        yield replace(part, inputs=part.inputs.toarray())
+        yield replace(part, inputs=part.compressed.toarray())
 
 
-def chunks(rows: Rows, extra_numbers: int) -> Iterator[Rows]:
-    """The rows in pieces that stay in the cache, when each row brings so many `extra_numbers`."""
+def chunks(rows: Rows, extra_numbers: int, fewest: int = 0) -> Iterator[Rows]:
+    """The rows in pieces that stay in the cache, when each row brings so many `extra_numbers`.
+
+    Only the last piece has under `fewest` rows.
+    """
     numbers = rows.inputs.size // max(len(rows), 1) + extra_numbers
-    size = max(_CHUNK_NUMBERS // max(numbers, 32), _FEWEST_CHUNK_ROWS)
+    size = max(_CHUNK_NUMBERS // max(numbers, 32), _FEWEST_CHUNK_ROWS, fewest)
     return (span(rows, start, start + size) for start in range(0, len(rows), size))

@@ -15,13 +15,15 @@ from cmgf.learning.rereading import Progress, Source
 from cmgf.learning.rows import chunks, joined
 from cmgf.learning.spool import Spool, numbers_in
 from cmgf.learning.state import State
-from refimpl import laplace
+from refimpl.laplace import NewtonBatch, NewtonSource, find_mode
+from refimpl.model.constants import START_STEPS
 from refimpl.model.rows import Rows
 
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 2**15, 2**23
 # How close Newton's method and EP come on the sample, in posterior standard deviations.
 NEAR, ROUGH = 0.3, 0.1
-NEWTON_STEPS = 200
+# EP on a sample of a larger share of the rows would cost about what it saves.
+SMALL_SHARE = 1 / 2
 
 
 def sample_size(state: State) -> int:
@@ -44,6 +46,13 @@ def begin(learner: Learner) -> Replay:
         state.noises = np.array([state.target_unit() ** 2 or NOISE_FLOOR])
     learner.upkeep = replay
     return replay
+
+
+def start_at_mode(state: State, sample: NewtonSource) -> None:
+    """Give the state the Laplace posterior of the sample, under its present prior."""
+    prior = state.prior.belief(state.groups())
+    mode = find_mode(sample, prior, NEAR, START_STEPS)
+    state.beliefs = DenseBeliefs.of(state.response.blocks, [mode.fit.over(prior)])
 
 
 class Survey:
@@ -80,17 +89,12 @@ class Survey:
         replay.schedule(state, 0.0)
         if self.room >= 0:
             source = partial(map, self.store.get, self.kept)
-        return rereading.settle_here(
-            state, replay, source, state.count, progress, rereading.TOLERANCE
-        )
+        tolerance = rereading.tolerance_of(state)
+        return rereading.fit_here(state, replay, source, state.count, progress, tolerance)
 
     def _start(self, replay: Replay, sample: Rows) -> None:
         """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
         state = self.learner.state
-        rows, prior = designed(state, sample), state.prior.belief(state.groups())
-        mode = laplace.find_mode(state.family, prior, rows, NEAR, NEWTON_STEPS)[0]
-        state.beliefs = DenseBeliefs.of(state.response.blocks, [mode.over(prior)])
-        if self.share < 1 / 2:
-            rereading.settle_here(
-                state, replay, lambda: [sample], len(sample), lambda *_: None, ROUGH
-            )
+        start_at_mode(state, NewtonBatch(state.family, designed(state, sample)))
+        if self.share < SMALL_SHARE:
+            rereading.fit_here(state, replay, lambda: [sample], len(sample), lambda *_: None, ROUGH)

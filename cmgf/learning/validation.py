@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cmgf.features.encoder import Coded
 from cmgf.limits import MAX_MAGNITUDE
 from cmgf.responses.base import Response
 from refimpl import InputError, Status
-from refimpl.model.checks import ROW_RULES, check_support, checked_option, family_of_rows
+from refimpl.model.checks.rows import ROW_RULES, check_support, checked_option, family_of_rows
 from refimpl.model.inspector import Inspector
 from refimpl.model.rows import Rows
 
@@ -73,7 +73,7 @@ def event_options(response: Response, given: RowOptions) -> EventOptions | None:
             return None
         if not -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
             return None
-        if not RULES[name].holds(value):
+        if not RULES[name].holds(cast(Vector, value)):  # an array would cost more than the event
             return None
         found[name] = float(value)
     return EventOptions(math.log(found["exposure"]), found["sample_weight"], found["trials"])

@@ -20,7 +20,7 @@ from cmgf.kernel.layout import ABSORB, SCORE
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Batch, Learnt, design_matrix, encoding_of
 from cmgf.learning.noise import WINDOW
-from cmgf.learning.prior import Factor, exchanged
+from cmgf.learning.prior import Exchange, RowsFactor
 from cmgf.learning.replay import ROUNDS
 from cmgf.learning.rows import joined, widened
 from cmgf.learning.state import Drift, State
@@ -142,8 +142,8 @@ class DenseWarmUp(WarmUp):
         batch = Batch(still, history)
         batch.run(still, encoding_of(still), Drift(np.zeros(1)), 0, len(history), ABSORB)
         groups = state.groups()
-        factor = Factor.within(still.dense.members[0], state.prior, groups, 0.0)
-        state.prior = exchanged(factor, state.prior, groups, state.noises[0], ROUNDS).prior
+        factor = RowsFactor.within(still.dense.members[0], state.prior, groups, 0.0)
+        state.prior = Exchange(factor, state.prior, groups, state.noises[0]).tuned(ROUNDS).prior
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from cmgf.responses.base import Response
 from cmgf.responses.classes import Classes
 from refimpl import Binomial, Family, NegativeBinomial, Normal
 from refimpl.model.arrays import NUMPY
-from refimpl.model.binary import Successes
+from refimpl.model.families.binary import Successes
 
 
 class Measurements(Response):
@@ -54,7 +54,7 @@ class Fixed(Response):
         """Where the family's mean, which rises, is that of y; or 0 if it never is."""
 
         def excess(a: float) -> float:
-            return float(self.given.mean(NUMPY, np.float64(a)) - target.mean[0])
+            return float(self.given.mean(NUMPY, np.array(a)) - target.mean[0])
 
         with np.errstate(all="ignore"):
             for reach in 2.0 ** np.arange(0, 480, 2):
@@ -64,7 +64,7 @@ class Fixed(Response):
 
     def unit(self, target: ColumnStats, level: float) -> float:
         """How far the predictor must move for the mean to move by a standard deviation of y."""
-        a = np.float64(level)
+        a = np.array(level)
         variance = max(target.variance[0], self.given.variance(NUMPY, a))
         with np.errstate(all="ignore"):
             unit = float(np.sqrt(variance) / self.given.mean_slope(NUMPY, a))

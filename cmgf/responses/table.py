@@ -8,7 +8,7 @@ from cmgf.responses.labels import Labels
 from cmgf.responses.numeric import Counts, Fixed, Measurements, OverdispersedCounts, Proportions
 from refimpl import Binomial, Family, InputError, NegativeBinomial, Poisson
 from refimpl.model.arrays import NUMPY
-from refimpl.model.binary import Successes
+from refimpl.model.families.binary import Successes
 from refimpl.model.inspector import Inspector
 
 NORMAL = Measurements()

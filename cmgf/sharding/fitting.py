@@ -1,45 +1,80 @@
-"""The sharded fit: the passes of `rereading`, with each shard's rows on a worker."""
+"""The sharded fit: sources of rows for Newton's method and for EP, whose rows are on workers."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
-from distributed import Client
+from distributed import Client, Future
+from numpy.typing import ArrayLike
 
+from cmgf.arrays import Vector
 from cmgf.estimators.base import OnlineEstimator
 from cmgf.learning import rereading, survey, threads
-from cmgf.learning.beliefs import DenseBeliefs
+from cmgf.learning.intake import Batches
 from cmgf.learning.learner import Learner
-from cmgf.learning.replay import Replay, retuned
-from cmgf.learning.rereading import Progress, Step, Totals
+from cmgf.learning.passes import Step, Totals
+from cmgf.learning.replay import Replay
+from cmgf.learning.rereading import Progress
+from cmgf.learning.state import State
 from cmgf.responses.classes import Classes
 from cmgf.responses.labels import Label, Labels
 from cmgf.sharding import scheduling, summaries, tasks
 from cmgf.sharding.scheduling import Value
 from cmgf.sharding.suitability import check_shardable, dense_only
-from cmgf.sharding.tasks import Job, Reader, Shard
+from cmgf.sharding.tasks import Job, Request, Shard
 from refimpl import InputError, SquareRootGaussian
-from refimpl.model.errors import Status
+from refimpl.design import Factor
+from refimpl.laplace import NewtonSource
 
 Estimator = TypeVar("Estimator", bound=OnlineEstimator)
-# The workers pick no rows for replay, and never turn to a compact covariance.
-_ON_WORKERS: dict[str, Any] = {"replay": 0, "covariance": "dense"}
+Name = TypeVar("Name")
 
 
 def fit_shards(
     estimator: Estimator,
-    shards: Iterable[Any],
-    read: Reader,
+    shards: Iterable[Name],
+    read: Callable[[Name], Batches],
     client: Client,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     progress: Progress | None = None,
 ) -> Estimator:
-    """`estimator.fit_batches` over all the `shards`, such as paths, on the workers of a client.
+    """Do what `estimator.fit_batches` does, with each shard's rows on a Dask worker.
 
-    A worker calls `read(shard)`, which gives that shard's batches as dicts of X, y and row
-    options, the same each time. `progress` is told of the start and the end of each pass.
-    An error leaves the estimator as it was.
+    No row leaves its worker, so the fitted estimator remembers none for replay. After an error,
+    the estimator is as it was.
+
+    Parameters
+    ----------
+    estimator : OnlineClassifier or OnlineRegressor
+        It has no drift, and its `covariance` is "auto" or "dense".
+    shards : iterable
+        A name for each shard, such as its path.
+    read : callable
+        `read(shard)` runs on a worker, and must give the same batches at every call. A batch is a
+        dict of "X", with shape (rows, columns), "y", with shape (rows,), and any row options.
+    client : distributed.Client
+        The cluster to run on.
+    classes : array-like of shape (classes,), optional
+        All of a classifier's labels. Giving them saves one reading of the shards.
+    progress : callable, optional
+        As in `fit_batches`. It is called at the start and at the end of each pass.
+
+    Returns
+    -------
+    OnlineClassifier or OnlineRegressor
+        `estimator` itself, fitted.
+
+    Raises
+    ------
+    InputError
+        If the estimator cannot be sharded, the shards hold no row, their columns differ, or one
+        holds invalid data or changes during the fit.
+    LimitError
+        If the model would have too many classes, or too many weights for a dense covariance.
+    ConvergenceError
+        If Newton's method or EP does not converge.
     """
     if isinstance(shards, str | bytes):
         raise InputError(f"shards must be a list, such as sorted(glob.glob({shards!r}))")
@@ -47,7 +82,8 @@ def fit_shards(
     if not parts:
         raise InputError("there are no shards to fit")
     own = check_shardable(estimator)
-    intake = replace(estimator._intake(None), options=replace(own, **_ON_WORKERS))
+    # The workers pick no rows for replay, and never turn to a compact covariance.
+    intake = replace(estimator._intake(None), options=replace(own, replay=0, covariance="dense"))
     job = Job(read, intake, classes)
     if intake.response.labels and classes is None:
         found: set[Label] = _total(client, set.union, tasks.find_classes, job, parts)
@@ -60,7 +96,7 @@ def fit_shards(
         raise InputError("the shards hold no rows, or only rows of zero weight")
     learner = seen.learner(own, intake.response)
     with threads.suited(learner.state.size):
-        passes = _Fit(client, job, learner).run(parts, progress or (lambda *_: None))
+        passes = _fit(client, job, learner, parts, progress or (lambda *_: None))
     with estimator._lock:
         estimator._learner, estimator.n_iter_ = learner, passes
     return estimator
@@ -76,63 +112,86 @@ def _total(
     return scheduling.total(client, plus, scheduling.each(client, task, job, parts))
 
 
-class _Fit:
-    """The steps of `Survey.fit`, on a learner that has the statistics of all the shards."""
+@dataclass(eq=False)
+class _Workers:
+    """Runs rounds of tasks under the latest prior and noise of a `state`."""
 
-    def __init__(self, client: Client, job: Job, learner: Learner) -> None:
-        self.client, self.state, self.replay = client, learner.state, survey.begin(learner)
-        self.job = replace(job, share=min(survey.sample_size(self.state) / self.state.count, 1))
+    client: Client
+    job: Job
+    state: State
 
-    def run(self, parts: list[Any], progress: Progress) -> int:
-        state = self.state
-        progress(0, state.count, np.inf)
-        if not state.response.is_gaussian:
-            samples = self._each(tasks.draw, None, parts)
-            count = self._find_mode(samples)
-            if self.job.share < 1 / 2:
-                self._settle(samples, count, lambda *_: None, survey.ROUGH)
-            parts = samples if self.job.share == 1 else parts
-        self.replay.schedule(state, 0.0)
-        return self._settle(parts, state.count, progress, rereading.TOLERANCE)
-
-    def _each(self, task: Callable[..., Any], step: Step | None, *own: list[Any]) -> list[Any]:
-        # The step has the belief, so the state need not bring it too.
+    def current_job(self) -> Job:
+        """The job with the state in it. A request has the belief, so the state leaves it out."""
         dense = self.state.dense
         no_members = replace(dense, means=dense.means[:0], matrices=dense.matrices[:0])
         light = replace(self.state, beliefs=no_members, options=self.job.intake.options)
-        intake = replace(self.job.intake, draft=Learner(light, Replay()))
-        return scheduling.each(self.client, task, replace(self.job, intake=intake, step=step), *own)
+        return replace(self.job, intake=replace(self.job.intake, draft=Learner(light, Replay())))
 
-    def _settle(self, parts: list[Any], count: int, progress: Progress, tolerance: float) -> int:
-        sites: list[Any] = [b""] * len(parts)
+    def each(self, task: Callable, given: object, *own: Sequence[object]) -> list[Future]:
+        """The futures of `task(request, ...)`, with one item of each of `own`."""
+        return scheduling.each(self.client, task, Request(self.current_job(), given), *own)
 
-        def sweep(step: Step) -> Totals:
-            progress(step.number, 0, step.distance)
-            sums, sites[:] = scheduling.halves(
-                self.client, self._each(tasks.revise, step, parts, sites)
-            )
-            totals: Totals = scheduling.total(self.client, Totals.plus, sums)
-            progress(step.number, totals.rows, step.distance)
-            return totals
 
-        return rereading.settle(self.state, self.replay, sweep, count, tolerance)
+@dataclass(eq=False)
+class _Samples(NewtonSource):
+    """The sample, whose parts stay on the workers. `count` is its rows, once it is expanded."""
 
-    def _find_mode(self, samples: list[Any]) -> int:
-        """Newton's method on the sample, halving any step that goes downhill. Returns its rows."""
-        state, groups = self.state, self.state.groups()
-        belief = state.prior.belief(groups)
-        best, height = belief, -np.inf
-        for number in range(survey.NEWTON_STEPS):
-            sums = self._each(tasks.expand, Step(number, belief, 1.0, np.inf), samples)
-            totals: Totals = scheduling.total(self.client, Totals.plus, sums)
-            offset = state.prior.whitened(groups, belief).mean
-            reached = totals.evidence - offset @ offset / 2
-            if not reached >= height - 1e-12 * abs(height):
-                belief = SquareRootGaussian((best.mean + belief.mean) / 2, belief.root)
-                continue
-            exchange = retuned(state, totals.factor(belief), 0)
-            best, height, belief, change = belief, reached, exchange.belief, exchange.change
-            if np.linalg.norm(np.linalg.solve(change.root, change.mean)) <= survey.NEAR:
-                state.beliefs = DenseBeliefs.of(state.response.blocks, [belief])
-                return totals.rows
-        raise Status.NOT_CONVERGED.error(f"after {survey.NEWTON_STEPS} Newton steps, ")
+    workers: _Workers
+    parts: list[Future]
+    count: int = 0
+
+    def expansion(self, belief: SquareRootGaussian) -> tuple[float, Factor]:
+        sums = self.workers.each(tasks.expand, belief, self.parts)
+        totals: Totals = scheduling.total(self.workers.client, Totals.plus, sums)
+        self.count = totals.rows
+        return totals.evidence, totals.factor
+
+    def log_likelihood(self, weights: Vector, move: Vector) -> float:
+        client = self.workers.client
+        hands = scheduling.hands(client, self.parts)
+        found = client.gather(self.workers.each(tasks.log_likelihoods, (weights, move), hands))
+        # Sorted, so that the rounding does not depend on how the parts were dealt.
+        return sum(sorted(chain.from_iterable(found)))
+
+
+@dataclass(eq=False)
+class _Passes:
+    """Makes passes over some `parts`, each a shard or a sample. Their sites stay on the workers."""
+
+    workers: _Workers
+    parts: Sequence[Shard | Future]
+    progress: Progress
+    sites: Sequence[Future | bytes] = ()
+
+    def __call__(self, step: Step) -> Totals:
+        client = self.workers.client
+        self.progress(step.number, 0, step.distance)
+        sites = self.sites or [b""] * len(self.parts)
+        pairs = self.workers.each(tasks.revise, step, self.parts, sites)
+        sums, self.sites = scheduling.halves(client, pairs)
+        totals: Totals = scheduling.total(client, Totals.plus, sums)
+        self.progress(step.number, totals.rows, step.distance)
+        return totals
+
+
+def _fit(
+    client: Client, job: Job, learner: Learner, shards: list[Shard], progress: Progress
+) -> int:
+    """The steps of `Survey.fit`, on a learner that has the statistics of all the shards."""
+    state, replay = learner.state, survey.begin(learner)
+    share = min(survey.sample_size(state) / state.count, 1)
+    workers = _Workers(client, replace(job, share=share), state)
+    progress(0, state.count, np.inf)
+    parts: Sequence[Shard | Future] = shards
+    if not state.response.is_gaussian:
+        drawn = scheduling.each(client, tasks.draw, workers.current_job(), shards)
+        samples = _Samples(workers, drawn)
+        survey.start_at_mode(state, samples)
+        if share < survey.SMALL_SHARE:
+            on_samples = _Passes(workers, samples.parts, lambda *_: None)
+            rereading.fit(state, replay, on_samples, samples.count, survey.ROUGH)
+        if share == 1:
+            parts = samples.parts  # they hold every row, so no shard need be read again
+    replay.schedule(state, 0.0)
+    on_all = _Passes(workers, parts, progress)
+    return rereading.fit(state, replay, on_all, state.count, rereading.tolerance_of(state))

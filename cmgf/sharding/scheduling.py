@@ -29,7 +29,7 @@ def each(client: Client, task: Callable, common: object, *own: Sequence) -> list
     The tasks are dealt out evenly, or else Dask would pile them where `common` first lands. It may
     still move them to a worker that is idle, or away from one that is lost.
     """
-    workers = [name for name, count in sorted(client.nthreads().items()) for _ in range(count)]
+    workers = _threads(client)
     own = ([shared(client, common)] * len(own[0]), *own)
     futures: list = [None] * len(own[0])
     for start, worker in enumerate(workers[: len(futures)] or [None]):
@@ -37,6 +37,12 @@ def each(client: Client, task: Callable, common: object, *own: Sequence) -> list
         where: dict = {"workers": [worker], "allow_other_workers": True} if worker else {}
         futures[hand] = client.map(task, *(each[hand] for each in own), pure=False, **where)
     return futures
+
+
+def hands(client: Client, parts: list[Future]) -> list[list[Future]]:
+    """The parts that `each` deals to each thread, for work that is too light for a task apiece."""
+    count = len(_threads(client)) or 1
+    return [parts[start::count] for start in range(min(count, len(parts)))]
 
 
 def halves(client: Client, pairs: list[Future]) -> list[list[Future]]:
@@ -50,6 +56,11 @@ def total(client: Client, plus: Callable[[Value, Value], Value], parts: list[Fut
         groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
         parts = client.map(partial(reduce, plus), groups, pure=False)
     return parts[0].result()
+
+
+def _threads(client: Client) -> list[str]:
+    """Each worker's address, once for each of its threads."""
+    return [name for name, count in sorted(client.nthreads().items()) for _ in range(count)]
 
 
 def _same(value: Value) -> Value:

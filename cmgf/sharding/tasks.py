@@ -4,23 +4,24 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cmgf.learning import rereading, threads
+from cmgf.arrays import Vector
+from cmgf.learning import passes, threads
 from cmgf.learning.binding import designed
 from cmgf.learning.intake import Batches, Intake
-from cmgf.learning.rereading import Totals
+from cmgf.learning.passes import Pass, Step, Totals
 from cmgf.learning.rows import chunks, joined
 from cmgf.responses.labels import Label
 from cmgf.sharding.summaries import Summary
-from refimpl import InputError
-from refimpl.design import Design
-from refimpl.model.arrays import NUMPY
-from refimpl.model.rows import Likelihood, Rows
+from refimpl import InputError, SquareRootGaussian
+from refimpl.laplace import NewtonBatch
+from refimpl.model.rows import Rows
 
-Reader = Callable[[Any], Batches]
+Given = TypeVar("Given")
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Shard:
     """A shard's position, and the user's name for it. Dask would look inside a bare tuple."""
 
     number: int
-    name: Any
+    name: object
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -43,11 +44,10 @@ class Shard:
 class Job:
     """What all the shards have in common. `share` of their rows are in the sample."""
 
-    read: Reader
+    read: Callable[..., Batches]  # of a shard's name
     intake: Intake
-    classes: Any
+    classes: ArrayLike | None
     share: float = 1.0
-    step: Any = None
 
     def draft(self) -> Intake:
         """An intake for one task, since the threads of a worker share this job."""
@@ -63,6 +63,14 @@ class Job:
                 yield rows if rows.weights is None else rows[rows.weights > 0]
 
 
+@dataclass
+class Request(Generic[Given]):
+    """The job, and what one round of tasks is given besides."""
+
+    job: Job
+    given: Given
+
+
 class Sample:
     """Some rows of a shard. If Dask moves or spills them they are dropped, and read again."""
 
@@ -70,7 +78,7 @@ class Sample:
         self.shard = shard
         self._rows: list[Rows] | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Sample"], tuple[Shard]]:
         return type(self), (self.shard,)
 
     def rows(self, job: Job) -> list[Rows]:
@@ -110,32 +118,36 @@ def draw(job: Job, shard: Shard) -> Sample:
     return sample
 
 
-def expand(job: Job, sample: Sample) -> Totals:
-    """The log likelihood, as `evidence`, with its slope and curvature at the belief's mean."""
-    state, belief = job.intake.learner.state, job.step.belief
-    family, totals = state.family, Totals.of_no_rows(state.size)
+def expand(request: Request[SquareRootGaussian], sample: Sample) -> Totals:
+    """The sample's `NewtonSource.expansion`, with the log likelihood as `evidence`."""
+    belief = request.given
+    totals = Totals(passes.flat_factor(len(belief.mean)))
     with threads.suited(len(belief.mean)):
-        for rows in rereading.pieces(state, sample.rows(job)):
-            likelihood = Likelihood(NUMPY, family, rows)
-            design = Design(designed(state, rows), family.predictor_shape)
-            a = design.times(belief.mean) + design.offsets
-            with np.errstate(all="ignore"):  # a step that overshoots is judged by its height alone
-                own = Totals(
-                    design.gram(likelihood.curvature(a), belief.root),
-                    belief.root.T @ design.transposed_times(likelihood.score(a)),
-                    rows=len(rows),
-                    evidence=likelihood.log_density(a).sum(),
-                )
-            totals = totals.plus(own)
+        for batch in _newton_batches(request.job, sample):
+            log_likelihood, factor = batch.expansion(belief)
+            totals = totals.plus(Totals(factor, batch.design.count, log_likelihood))
     return totals
 
 
-def revise(job: Job, part: Shard | Sample, sites: bytes) -> tuple[Totals, bytes]:
+def log_likelihoods(request: Request[tuple[Vector, Vector]], samples: list[Sample]) -> list[float]:
+    """`NewtonSource.log_likelihood` of each piece of the samples, given weights and their move."""
+    batches = (batch for sample in samples for batch in _newton_batches(request.job, sample))
+    return [batch.log_likelihood(*request.given) for batch in batches]
+
+
+def _newton_batches(job: Job, sample: Sample) -> Iterator[NewtonBatch]:
+    state = job.intake.learner.state
+    for rows in passes.pieces(state, sample.rows(job)):
+        yield NewtonBatch(state.family, designed(state, rows))
+
+
+def revise(request: Request[Step], part: Shard | Sample, sites: bytes) -> tuple[Totals, bytes]:
     """One pass of EP: the sum of the part's sites, and the sites themselves for the next pass."""
+    job, step = request.job, request.given
     state, store = job.intake.learner.state, io.BytesIO(sites)
     batches = part.rows(job) if isinstance(part, Sample) else job.rows(part, job.draft())
-    with threads.suited(len(job.step.belief.mean)):
-        current = rereading.Pass(state, job.step, store)
-        for rows in rereading.pieces(state, batches):
-            current.revise(rows)
+    with threads.suited(len(step.belief.mean)):
+        current = Pass(state, step, store)
+        for rows in passes.pieces(state, batches):
+            current.add(rows)
     return current.totals, store.getvalue()

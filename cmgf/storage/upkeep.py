@@ -10,8 +10,9 @@ from cmgf.learning.upkeep import Upkeep
 from cmgf.learning.warm_up import CompactWarmUp, DenseWarmUp, WarmUp
 from cmgf.storage.archive import Document
 from cmgf.storage.checking import floats, whole
+from refimpl import Site
 from refimpl.model.replay import Memory
-from refimpl.model.rows import Rows, Site
+from refimpl.model.rows import Rows
 
 _ROW_OPTIONS = ("offsets", "weights", "trials", "gaps")
 
@@ -74,10 +75,9 @@ def _rows(document: Document, state: State) -> Rows:
         raise ValueError("its rows do not suit its columns")
     if sparse.issparse(cells) != state.encoder.takes_sparse_rows:
         raise ValueError("its rows do not suit its beliefs")
-    options = [
-        None if document[key] is None else floats(document[key], count) for key in _ROW_OPTIONS
-    ]
-    return Rows(floats(document["y"], count), cells, *options)
+    given = [key for key in _ROW_OPTIONS if document[key] is not None]
+    options = {key: floats(document[key], count) for key in given}
+    return Rows(floats(document["y"], count), cells, **options)
 
 
 def _memory(document: Document, state: State) -> Memory:

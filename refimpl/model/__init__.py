@@ -1,1 +1,4 @@
-"""What the problem is: definitions that `refimpl` and `accel` share. No filter lives here."""
+"""Definitions that `refimpl`, `accel` and the estimators share. No filter lives here.
+
+Each exists once: the families' formulas, quadrature tables, validation, results and bookkeeping.
+"""

@@ -1,13 +1,28 @@
-"""The small array namespace over which formulas are written once, for NumPy and JAX alike."""
+"""The types of arrays, and the namespace over which a formula is written once for both back ends.
+
+The records and formulas that `accel` shares hold JAX arrays there, in the caller's precision. Those
+have the interface of NumPy's, so one type describes both.
+"""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from types import ModuleType
+from typing import ClassVar, Protocol, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-# A NumPy array, a JAX array or a plain number.
-Array: TypeAlias = Any
+Array: TypeAlias = NDArray[np.float64]  # with any number of axes, or none
+Vector: TypeAlias = Array  # one axis
+Matrix: TypeAlias = Array  # two axes
+Scalar: TypeAlias = float | Array  # one number, or an array in its place
+Flags: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
+Shape: TypeAlias = tuple[int, ...]
+Seed: TypeAlias = int | np.random.Generator
+
+# None, as the default of a field that is an array wherever it is read.
+ABSENT = cast(Array, None)
 
 SPECIAL_FUNCTIONS = (
     *("betainc", "erfcx", "expit", "gammaincc", "gammaln"),
@@ -18,19 +33,26 @@ SPECIAL_FUNCTIONS = (
 class Namespace:
     """NumPy's functions, `SPECIAL_FUNCTIONS` from `scipy.special`, and the methods below."""
 
-    numpy: Any = np
-    special: Any = special
+    numpy: ModuleType = np
+    special: ModuleType = special
+    # What `__getattr__` finds under these names is no function to floats.
+    all: Callable[..., Flags]
+    isfinite: Callable[..., Flags]
+    isinf: Callable[..., Flags]
+    isnan: Callable[..., Flags]
+    shape: Callable[..., Shape]
+    linalg: ModuleType
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Array]:
         function = getattr(self.special if name in SPECIAL_FUNCTIONS else self.numpy, name)
         setattr(self, name, function)
         return function
 
     def softplus(self, a: Array) -> Array:
         """log(1 + exp(a)), without overflow."""
-        return np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))  # far quicker than np.logaddexp
+        return np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))
 
-    def limits(self, a: Array) -> Any:
+    def limits(self, a: Array) -> np.finfo:
         """The machine limits of the precision that `a` is in."""
         return np.finfo(getattr(a, "dtype", float))
 
@@ -45,6 +67,22 @@ class Namespace:
 NUMPY = Namespace()
 
 
+class Random(Protocol):
+    """The draws that a family may make. A `numpy.random.Generator` has them all."""
+
+    def standard_normal(self, size: Shape) -> Array: ...
+
+    def random(self, size: Shape) -> Array: ...
+
+    def gumbel(self, *, size: Shape) -> Array: ...
+
+    def standard_gamma(self, shape: Array) -> Array: ...
+
+    def poisson(self, lam: Array) -> NDArray[np.number]: ...
+
+    def binomial(self, n: NDArray[np.integer], p: Array) -> NDArray[np.number]: ...
+
+
 class Node:
     """A record of arrays. `accel` makes every subclass a JAX pytree, users' subclasses too.
 
@@ -53,8 +91,21 @@ class Node:
     """
 
     static: ClassVar[tuple[str, ...]] = ()
-    subclass_hooks: ClassVar[list[Callable[[type], None]]] = []
+    subclass_hooks: ClassVar[list[Callable[[type["Node"]], None]]] = []
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         for hook in Node.subclass_hooks:
             hook(cls)
+
+
+def as_array(value: Scalar) -> Array:
+    """A plain number as an array with no axes. An array, of either back end, stays as it is."""
+    return np.array(value) if isinstance(value, int | float) else value
+
+
+def as_matrix(xp: Namespace, covariance: Array) -> Matrix:
+    """A covariance given as a diagonal or a matrix, as a matrix."""
+    if covariance.ndim == 2:
+        return covariance
+    return covariance * xp.eye(len(covariance), dtype=covariance.dtype)

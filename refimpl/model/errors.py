@@ -20,7 +20,17 @@ class ConvergenceError(NumericalError):
 
 
 class Status(IntEnum):
-    """The first fault that a run met. Compiled code cannot raise, so it reports one of these."""
+    """The first fault that a run met. Compiled code cannot raise, so it reports one of these.
+
+    Attributes
+    ----------
+    OK
+        There was none.
+    BAD_MODEL, BAD_INPUTS, BAD_OBSERVATIONS, BAD_ROW_OPTIONS
+        That argument held a value which would have raised `InputError`.
+    BREAKDOWN, NOT_CONVERGED
+        In place of `NumericalError` and `ConvergenceError`.
+    """
 
     OK = 0
     BAD_MODEL = 1
@@ -31,7 +41,17 @@ class Status(IntEnum):
     NOT_CONVERGED = 6
 
     def error(self, where: str = "") -> ValueError:
-        """The exception that this fault stands for."""
+        """Make the exception that this fault stands for.
+
+        Parameters
+        ----------
+        where
+            Words to put before its message.
+
+        Returns
+        -------
+        InputError, NumericalError or ConvergenceError
+        """
         kind, advice = _FAULTS[self]
         return kind(where + advice)
 

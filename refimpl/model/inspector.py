@@ -1,37 +1,40 @@
 """Turns arguments into arrays and rejects bad values, with messages that name the cause."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from refimpl.model.arrays import NUMPY, Array, Namespace
+from refimpl.model.arrays import NUMPY, Array, Flags, Namespace
 from refimpl.model.errors import InputError, Status
 
 
 class Inspector:
     """Checks values at once. `accel` extends it to record faults in values that are traced."""
 
-    dtype: Any = np.float64
+    dtype: DTypeLike = np.float64
 
-    def namespace(self, *values: Array) -> Namespace:
+    def namespace(self, *values: object) -> Namespace:
         """The namespace in which to compute with these values."""
         return NUMPY
 
-    def array(self, name: str, value: Any, dtype: Any = None) -> Array:
+    def array(self, name: str, value: object, dtype: DTypeLike | None = None) -> Array:
         """`value` as an array of floats."""
         if type(value) is np.ndarray and value.dtype == (dtype or self.dtype):
             return value
         try:
-            if np.iscomplexobj(value):
+            if np.iscomplexobj(cast(ArrayLike, value)):
                 raise TypeError("complex numbers")
-            if np.ma.isMaskedArray(value):
+            if isinstance(value, np.ma.MaskedArray):
                 value = np.ma.filled(value.astype(float), np.nan)
             with np.errstate(over="ignore"):
                 return np.asarray(value, dtype or self.dtype)
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of real numbers ({error})") from None
 
-    def require(self, good: Array, status: Status, name: str, value: Array, rule: str) -> None:
+    def require(
+        self, good: bool | Flags, status: Status, name: str, value: ArrayLike, rule: str
+    ) -> None:
         """Raise unless `good`, which is shaped like `value` or its leading axes, always holds."""
         if np.asarray(good).all():
             return
@@ -41,7 +44,7 @@ class Inspector:
         found = np.asarray(value)[index]
         raise InputError(f"{place}{row}{f' is {found:g}' if found.ndim == 0 else ''}: {rule}")
 
-    def finite(self, name: str, value: Any, status: Status = Status.BAD_MODEL) -> Array:
+    def finite(self, name: str, value: object, status: Status = Status.BAD_MODEL) -> Array:
         """`value` as an array with no NaN or inf."""
         value = self.array(name, value)
         good = self.namespace(value).isfinite(value)
@@ -49,7 +52,7 @@ class Inspector:
         self.require(good, status, name, value, rule)
         return value
 
-    def positive(self, name: str, value: Any, status: Status = Status.BAD_MODEL) -> Array:
+    def positive(self, name: str, value: object, status: Status = Status.BAD_MODEL) -> Array:
         """`value` as an array of finite numbers above zero."""
         value = self.finite(name, value, status)
         self.require(value > 0, status, name, value, "it must be above zero")
@@ -61,7 +64,11 @@ class Inspector:
             raise InputError(f"{name} must be one number, not of shape {value.shape}")
         return value
 
-    def covariance(self, name: str, value: Any, size: int, over_time: bool = False) -> Array:
+    def positive_scalar(self, name: str, value: object) -> Array:
+        """`value` as one finite number above zero."""
+        return self.scalar(name, self.positive(name, value))
+
+    def covariance(self, name: str, value: object, size: int, over_time: bool = False) -> Array:
         """A covariance as a diagonal (size,), a matrix, or with `over_time` a stack of them.
 
         A scalar stands for a multiple of the identity.
@@ -84,7 +91,7 @@ class Inspector:
         self.require(self.is_covariance(value, variances), Status.BAD_MODEL, name, value, rule)
         return value
 
-    def is_covariance(self, matrix: Array, variances: Array) -> Array:
+    def is_covariance(self, matrix: Array, variances: Array) -> bool | Flags:
         """Whether a matrix is symmetric and positive semi-definite, whatever its units."""
         xp = self.namespace(matrix)
         if xp is NUMPY and np.count_nonzero(matrix) == np.count_nonzero(variances):
@@ -101,7 +108,7 @@ class Inspector:
             return False
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: object, least: int) -> int:
     """`value`, which must be an integer of at least `least`."""
     if not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")

@@ -8,7 +8,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 from scipy.special import ndtri
 
-from refimpl.model.arrays import Array
+from refimpl.model.arrays import Matrix, Vector
 from refimpl.model.errors import InputError, LimitError
 
 MAX_GRID_POINTS = 1_000_000
@@ -16,15 +16,24 @@ MAX_ORDER = 200
 
 
 class Rule(NamedTuple):
-    """Points (n, d), with their weights (n,) for means and for covariances."""
+    """n weighted points that stand for a standard normal distribution in d dimensions.
 
-    points: Array
-    weights: Array
-    covariance_weights: Array
+    Parameters
+    ----------
+    points : (n, d)
+    weights : (n,)
+        For means. They sum to 1, and give the points a mean of 0.
+    covariance_weights : (n,)
+        For covariances. They give the points a covariance of I, and are usually `weights` again.
+    """
+
+    points: Matrix
+    weights: Vector
+    covariance_weights: Vector
 
 
 @cache
-def hermite(order: int) -> tuple[Array, Array]:
+def hermite(order: int) -> tuple[Vector, Vector]:
     """Nodes and weights in one dimension, exact for polynomials of degree 2 order - 1."""
     nodes, weights = hermegauss(order)
     return nodes, weights / weights.sum()
@@ -74,7 +83,7 @@ def general_rule(dimension: int) -> Rule:
     return Rule(np.vstack([half, -half]) / np.sqrt(np.mean(half**2, axis=0)), weights, weights)
 
 
-# The one-dimensional integrals of `tilted`.
+# The one-dimensional integrals of `refimpl.tilted`.
 NARROW_ORDER = 16
 NARROW_VARIANCE, NARROW_SKEW = 0.04, 0.4  # up to here, Gauss-Hermite about the mode is enough
 # Within this variance and mean, Gauss-Hermite of this order has a logistic label to 5e-10.

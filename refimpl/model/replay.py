@@ -3,7 +3,7 @@
 Early rows are absorbed while the belief is wide, and one pass never corrects them. A stream keeps
 the rows whose sites are least settled, and revises them at geometrically spaced row counts, so
 the cost per row tends to zero. Both choices depend on the rows alone, not on how they were cut
-into batches. The arithmetic is the back end's, passed in as `forward` and `revise`.
+into batches. The arithmetic is the back end's, passed in as `run` and `revise`.
 """
 
 import math
@@ -13,18 +13,18 @@ from typing import Self
 
 import numpy as np
 
-from refimpl.model.arrays import Array
-from refimpl.model.gaussians import Belief
-from refimpl.model.results import Records, recorded_sites
-from refimpl.model.rows import Rows, Site
+from refimpl.gaussian import Belief, Site
+from refimpl.model.arrays import ABSENT, Array, Indices, Vector
+from refimpl.model.records import Records, recorded_sites
+from refimpl.model.rows import Rows
 
 FIRST_REVISION = 16
 GROWTH = 1.3
 # A revision stops when no predictor moves by this many standard deviations, or after these sweeps.
 TOLERANCE = 0.03
 SWEEPS = 30
-# What `forward` must record.
-NEEDED = ("predictor_variances", "site_precisions", "site_shifts")
+# What the filter must record.
+_NEEDED = ("predictor_variances", "site_precisions", "site_shifts")
 # What a row without the option is taken to carry, when other rows have it.
 _NEUTRAL = {"offsets": 0.0, "weights": 1.0}
 
@@ -35,7 +35,7 @@ class Memory:
 
     rows: Rows
     sites: Site
-    scores: Array
+    scores: Vector
 
     @classmethod
     def scored(cls, rows: Rows, sites: Site, cavity_variances: Array) -> Self:
@@ -43,7 +43,8 @@ class Memory:
         product = sites.precision * cavity_variances
         return cls(rows, sites, product if product.ndim == 1 else product.sum(axis=(1, 2)))
 
-    def take(self, index: Array) -> Self:
+    def take(self, index: Indices) -> Self:
+        """The rows at these places."""
         sites = Site(self.sites.precision[index], self.sites.shift[index])
         return type(self)(self.rows[index], sites, self.scores[index])
 
@@ -79,14 +80,16 @@ def _joined(name: str, *parts: Rows) -> Array:
     values = [getattr(part, name) for part in parts]
     known = next((value for value in values if value is not None), None)
     if known is None:
-        return None
+        return ABSENT
     for i, part in enumerate(parts):
         if values[i] is None:
             values[i] = np.full((len(part), *known.shape[1:]), _NEUTRAL[name], known.dtype)
     return np.concatenate(values)
 
 
-Forward = Callable[[Belief, Rows], tuple[Belief, Records]]
+# Filters some rows from a belief, and keeps the named records.
+Run = Callable[[Belief, Rows, tuple[str, ...]], tuple[Belief, Records]]
+# Gives the belief, the sites and their cavities' variances, after revising these rows' sites.
 Revise = Callable[[Belief, Rows, Site], tuple[Belief, Site, Array]]
 
 
@@ -122,26 +125,21 @@ class Stream:
         belief, sites, cavity_variances = revise(self.belief, rows, self.memory.sites)
         return replace(self, belief=belief, memory=Memory.scored(rows, sites, cavity_variances))
 
-    def advanced(
-        self, rows: Rows, forward: Forward, revise: Revise, names: tuple[str, ...]
-    ) -> tuple[Self, Records]:
-        """The stream after `rows`, revised wherever that fell due, and the named records."""
-        stream, start = self, 0
-        parts: list[Records] = []
-        while start < len(rows) or not parts:
-            due = stream.next_revision
-            segment = rows[start : start + due - stream.count]
-            belief, records = forward(stream.belief, segment)
-            stream = stream.remembering(belief, segment, records)
-            if stream.count == due:
-                stream = stream.revised(revise)
-            parts.append({name: records[name] for name in names if name in records})
-            start += len(segment)
-        return stream, concatenated(parts)
 
-
-def concatenated(parts: list[Records]) -> Records:
-    """The records of consecutive passes, as those of one."""
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def replayed(
+    run: Run, revise: Revise, prior: Belief, rows: Rows, names: tuple[str, ...], capacity: int
+) -> tuple[Belief, Records]:
+    """The belief after `rows`, revised wherever that fell due and at the end, and their records."""
+    stream = Stream(prior, capacity)
+    parts: list[Records] = []
+    kept = {*names, "log_predictives"}
+    while stream.count < len(rows) or not parts:
+        due = stream.next_revision
+        segment = rows[stream.count : due]
+        belief, records = run(stream.belief, segment, names + _NEEDED)
+        stream = stream.remembering(belief, segment, records)
+        if stream.count == due:
+            stream = stream.revised(revise)
+        parts.append({name: records[name] for name in kept & records.keys()})
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return stream.revised(revise).belief, joined

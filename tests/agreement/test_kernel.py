@@ -31,10 +31,10 @@ from refimpl import (
     Predictive,
     RandomWalk,
     Static,
-    sites,
 )
 from refimpl.model.arrays import NUMPY
 from refimpl.model.rows import Likelihood, Rows
+from refimpl.tilted.matching import match_moments
 from tests.support import REF, Exponential, close, covariance, randoms
 
 SCALAR = [Bernoulli(), Binomial(5), Poisson(), NegativeBinomial(0.4), Normal(0.7)]
@@ -72,7 +72,7 @@ def test_sites(family, weighted, random, power):
     y = drawn(random, family, np.ones((len(means), 1)))
     weights = random.choice([0.1, 1, 4], len(y)) if weighted else None
     rows = Rows(y, weights=weights, trials=trials_of(family, len(y)))
-    wanted = sites.match_moments(Likelihood(NUMPY, family, rows), means, variances)
+    wanted = match_moments(Likelihood.of(NUMPY, family, rows), means, variances)
     close(site_matcher(family, rows)(means, variances), wanted, 1e-8)
 
 

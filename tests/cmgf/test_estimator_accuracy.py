@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from scipy.special import log_expit, softmax
 
 from cmgf import OnlineClassifier, OnlineRegressor, OrderWarning
-from cmgf.learning import survey
+from cmgf.learning import rereading, survey
 from refimpl import (
     GLM,
     Bernoulli,
@@ -142,6 +142,28 @@ def test_the_dispersion_is_learnt(method):
     y = random.poisson(np.exp(3 + X @ [0.3, 0.5]) * random.gamma(4, 0.25, 800))
     model = getattr(OnlineRegressor("negative_binomial"), method)(X, y)
     assert model.dispersion_ == pytest.approx(0.25, rel=0.15)
+
+
+def test_the_dispersion_settles_even_if_the_weights_cannot_move():
+    y = np.random.default_rng(0).negative_binomial(1 / 50, 1 / 51, 2000)  # a mean of 1
+
+    def cost(log_dispersion):
+        size = np.exp(-log_dispersion)
+        return log_dispersion**2 / 18 - stats.nbinom.logpmf(y, size, size / (size + 1)).sum()
+
+    best = np.exp(optimize.minimize_scalar(cost, bounds=(0, 8)).x)
+    model = OnlineRegressor("negative_binomial", prior_variance=0.0).fit(np.ones((2000, 1)), y)
+    assert model.dispersion_ == pytest.approx(best, rel=1e-3)
+
+
+def test_a_tall_table_stops_close_to_its_answer_even_with_a_rare_column(monkeypatch):
+    X, y = base(8000)
+    X, y[:5] = np.c_[X, np.arange(8000) < 5], 1
+    found = OnlineClassifier().fit(X, y)
+    monkeypatch.setattr(rereading, "TALL_TOLERANCE", 1e-8)
+    settled = OnlineClassifier().fit(X, y)
+    assert found.n_iter_ < settled.n_iter_
+    assert_same_posterior(found, settled, 5e-4)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -165,3 +165,14 @@ def test_too_many_levels_or_classes_are_refused_by_name():
         OnlineClassifier(covariance="dense").fit(frame, np.arange(50_000) % 2)
     with pytest.raises(LimitError, match="50,000 classes"):
         OnlineClassifier().fit(frame[["x"]], np.arange(50_000))
+
+
+def test_a_dict_of_columns_is_refused_with_the_cure():
+    with pytest.raises(InputError, match="X is a dict: make a data frame"):
+        OnlineClassifier().fit({"a": X[:, 0].tolist()}, Y)
+
+
+@pytest.mark.parametrize("method", ["fit_batches", "partial_fit_batches"])
+def test_a_list_in_place_of_a_source_is_refused_with_the_cure(method):
+    with pytest.raises(InputError, match=r"not a list.*lambda: batches"):
+        getattr(OnlineClassifier(), method)([{"X": X, "y": Y}])

@@ -23,6 +23,8 @@ from cmgf.accuracy import divergence
 from cmgf.learning import survey
 from cmgf.sharding import clusters, tasks
 from refimpl import InputError, LimitError
+from refimpl.laplace import find_mode
+from refimpl.propagation import propagate
 from tests.cmgf import commands
 from tests.cmgf.simulated import TASKS, assert_same_posterior, base, estimator, messy
 
@@ -114,6 +116,33 @@ def test_newtons_start_survives_counts_that_make_it_overshoot(client):
     model = estimator("poisson", prior_variance=100.0)
     sharded = fit_shards(model, split(np.arange(200), 2, X=x, y=y), pd.read_pickle, client)
     assert_same_fit(sharded, estimator("poisson", prior_variance=100.0).fit(x, y))
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_batches", "fit_shards"])
+def test_every_fit_is_made_by_the_references_newton_and_ep(client, method):
+    X, y = base(200)
+    model, paths = OnlineClassifier(), split(np.arange(200), 2, X=X, y=y)
+    fits = {
+        "fit": lambda: model.fit(X, y),
+        "fit_batches": lambda: model.fit_batches(lambda: [{"X": X, "y": y}]),
+        "fit_shards": lambda: fit_shards(model, paths, pd.read_pickle, client),
+    }
+    modes, propagations = [], []
+
+    def note(frame, event, result):
+        if event == "return" and frame.f_code is find_mode.__code__:
+            modes.append(result)
+        elif event == "return" and frame.f_code is propagate.__code__:
+            propagations.append(result)
+
+    sys.setprofile(note)
+    try:
+        fits[method]()
+    finally:
+        sys.setprofile(None)
+    assert len(modes) == 1
+    assert sum(each.sweeps for each in propagations) == model.n_iter_
+    assert propagations[-1].has_settled
 
 
 def test_no_row_is_in_anything_that_can_leave_a_worker(client, monkeypatch):

@@ -6,10 +6,10 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import expit, ndtr
 
-import accel.sites
+import accel.methods
 import refimpl
-import refimpl.sites
-from accel.arrays import JAX
+import refimpl.tilted.matching
+from accel.model.arrays import JAX
 from cmgf.accuracy import divergence, exact_by_sampling
 from refimpl import (
     GLM,
@@ -73,7 +73,7 @@ def test_softmax_formulas_match_autodiff():
 
 
 def by_reference(family, rows, mean, variance):
-    return refimpl.sites.match_moments(Likelihood(NUMPY, family, rows), mean, variance)
+    return refimpl.tilted.matching.match_moments(Likelihood.of(NUMPY, family, rows), mean, variance)
 
 
 def by_reference_row_by_row(family, rows, mean, variance):
@@ -81,9 +81,12 @@ def by_reference_row_by_row(family, rows, mean, variance):
     return jax.tree.map(lambda *values: np.array(values), *results)
 
 
-@pytest.mark.parametrize(
-    "rule", [by_reference, by_reference_row_by_row, jax.jit(accel.sites.compute_all)]
-)
+@jax.jit
+def by_mirror(family, rows, mean, variance):
+    return accel.methods.sites(family, rows, refimpl.Predictor(mean, variance))
+
+
+@pytest.mark.parametrize("rule", [by_reference, by_reference_row_by_row, by_mirror])
 @pytest.mark.parametrize(
     ("name", "family"),
     [("bernoulli", Bernoulli()), ("bernoulli", Binomial()), ("poisson", Poisson())],
@@ -112,7 +115,7 @@ def test_other_families_and_weights_match_a_dense_grid(family, law, values, mean
         )
         density = np.exp(logs - run.marginal_loglik)
         moments = [integrate.simpson(density * ((a - centre) / sd) ** k, x=a) for k in range(3)]
-        close(moments, [1, 0, 1], 1e-6)
+        close(moments, [1, 0, 1], 1e-6, scale=1)
 
 
 @pytest.mark.parametrize(("variance", "limit"), [(0.1, 1e-4), (1, 2e-3), (10, 0.05)])
@@ -158,7 +161,7 @@ def test_probabilities_of_many_classes_match_samples(back):
     random = np.random.default_rng(0)
     belief, inputs = Gaussian(random.standard_normal(20), covariance(random, 20)), np.ones((1, 1))
     sampled, _ = REF.sample_predictive(Categorical(20), belief, inputs, seed=0, count=50_000)
-    close(back.predictive(Categorical(20), belief, inputs).mean(), sampled.mean(axis=0), 0.003)
+    close(back.predictive(Categorical(20), belief, inputs).mean(), sampled.mean(0), 0.003, scale=1)
 
 
 @both
@@ -171,7 +174,7 @@ def test_quantiles_of_large_counts(back):
 @pytest.mark.parametrize("variance", [0.004, 0.03, 0.08, 0.5])
 def test_each_rule_for_a_counts_distribution_matches_a_dense_grid(variance):
     predictive = refimpl.Predictive(Poisson(), np.full(30, 2.0), np.full(30, variance))
-    order = quadrature.CDF_ORDERS[predictive.tiers(NUMPY, predictive.mean())[0]]
+    order = quadrature.CDF_ORDERS[predictive._tiers(NUMPY, predictive.mean())[0]]
     y, z = np.arange(30.0), np.linspace(-9, 9, 2001)
     below = stats.poisson.cdf(y[:, None], np.exp(2 + variance**0.5 * z))
-    close(predictive.cdf(NUMPY, y, order), integrate.simpson(below * stats.norm.pdf(z), x=z), 1e-6)
+    close(predictive._cdf(NUMPY, y, order), integrate.simpson(below * stats.norm.pdf(z), x=z), 1e-6)

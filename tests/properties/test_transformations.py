@@ -10,7 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import accel
-from accel import kernel, streaming
+from accel.fast import kernel
+from accel.filtering import compiled_forward
+from accel.testing import strategies
+from accel.testing.comparisons import (
+    assert_same_gaussian,
+    assert_same_log_probability,
+    assert_same_result,
+)
+from accel.testing.problems import Problem
 from refimpl import (
     EKF,
     GLM,
@@ -27,15 +35,17 @@ from refimpl import (
 from tests.support import (
     ACCEL,
     REF,
+    agree_on,
     base,
     close,
+    example_glm,
     glm,
+    glms,
     logistic,
+    member_of,
     nonlinear,
-    numbers,
-    random_glm,
-    randoms,
     same,
+    tolerance_for,
     worst,
 )
 
@@ -43,12 +53,13 @@ _filter = jax.jit(lambda model, y, inputs: ACCEL.filter(model, y, inputs))
 _filters = jax.jit(jax.vmap(_filter))
 
 
-@given(randoms)
-def test_vmap_equals_a_loop(random):
-    members = [random_glm(random, Bernoulli(), RandomWalk(random.random())) for _ in range(3)]
-    together = numbers(_filters(*jax.tree.map(lambda *xs: np.stack(xs), *members)))
-    for index, member in enumerate(members):
-        close(jax.tree.map(lambda x, at=index: x[at], together), numbers(REF.filter(*member)))
+@given(st.lists(glms(Bernoulli(), st.just(40), st.just(3), drift="walk"), min_size=3, max_size=3))
+def test_vmap_equals_a_loop(problems):
+    stacked = jax.tree.map(lambda *xs: np.stack(xs), *(problem.data for problem in problems))
+    together = _filters(*stacked)
+    for index, problem in enumerate(problems):
+        alone = REF.filter(*problem.data)
+        assert_same_result(member_of(together, index), alone, tolerance_for(problem))
 
 
 def _dispersed(back, p, y, inputs):
@@ -81,12 +92,14 @@ _gradients = {
 
 
 @pytest.mark.parametrize("loss", _gradients)
-@given(randoms)
-def test_gradients_equal_finite_differences_of_the_reference(loss, random):
-    _, y, inputs = random_glm(random, Poisson(), rows=15)
-    point, direction = 0.3 + random.random(3), random.standard_normal(3)
-    above, below = (loss(REF, point + step * direction, y, inputs) for step in (1e-5, -1e-5))
-    close(_gradients[loss](point, y, inputs) @ direction, (above - below) / 2e-5, 1e-5)
+@given(glms(Poisson(), st.just(15), st.just(3), units=0), strategies.vectors(3, 0.5))
+def test_gradients_equal_finite_differences_of_the_reference(loss, problem, shift):
+    (_, y, inputs), point = problem.data, 0.8 + shift
+    differences = [
+        (loss(REF, point + step, y, inputs) - loss(REF, point - step, y, inputs)) / 2e-5
+        for step in 1e-5 * np.eye(3)
+    ]
+    close(_gradients[loss](point, y, inputs), np.array(differences), 1e-5)
 
 
 def test_forward_mode_and_vmap_of_grad_work_too():
@@ -101,14 +114,12 @@ def test_forward_mode_and_vmap_of_grad_work_too():
     close(jax.jacfwd(loss)(0.1), slopes[0], 1e-7)
 
 
-@given(randoms, st.sampled_from([1, 7, 1000]))
-def test_new_numbers_and_new_lengths_do_not_compile_again(random, rows):
-    ACCEL.filter(*random_glm(random, Bernoulli(), RandomWalk(0.1)), keep="last")
-    compiled = streaming.compiled_forward._cache_size()
-    ACCEL.filter(
-        *random_glm(random, Bernoulli(), RandomWalk(random.random()), rows=rows), keep="last"
-    )
-    assert streaming.compiled_forward._cache_size() == compiled
+@given(glms(Bernoulli(), st.sampled_from([1, 7, 1000]), st.just(3), drift="walk"))
+def test_new_numbers_and_new_lengths_do_not_compile_again(problem):
+    ACCEL.filter(*example_glm(Bernoulli(), RandomWalk(0.1)), keep="last")
+    compiled = compiled_forward._cache_size()
+    ACCEL.filter(*problem.data, keep="last")
+    assert compiled_forward._cache_size() == compiled
 
 
 @pytest.mark.parametrize(
@@ -121,7 +132,7 @@ def test_new_numbers_and_new_lengths_do_not_compile_again(random, rows):
     ],
 )
 def test_under_jit_a_fault_is_a_status_and_no_number_looks_right(fault, status):
-    model, y, inputs = random_glm(np.random.default_rng(0), Bernoulli(), RandomWalk(0.1))
+    model, y, inputs = example_glm(Bernoulli(), RandomWalk(0.1))
     assert _filter(model, y, inputs).ok
     y[-1] = 2 if fault == "label" else np.nan
     inputs[-1, 0] = np.inf if fault == "input" else 0
@@ -152,16 +163,16 @@ def test_single_steps_run_inside_the_callers_scan():
         return accel.predict(model, None, accel.update(model, None, belief, *row)), None
 
     end, _ = jax.lax.scan(step, model.prior, (y, inputs))
-    close(end.mean, REF.filter(model, y, inputs).posterior.mean)
+    # The scan ends with one more drift, as a row with no y does.
+    whole = REF.filter(model, np.r_[y, np.nan], np.r_[inputs, inputs[:1]])
+    assert_same_gaussian(end, whole.posterior, 1e-9)
 
 
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("job", ["filter", "smooth", "laplace", "ep"])
 def test_float32_follows_the_caller(job, x64):
     dynamics = RandomWalk(0.01) if job == "smooth" else None
-    model, y, inputs = random_glm(
-        np.random.default_rng(0), Poisson() if x64 else Bernoulli(), dynamics
-    )
+    model, y, inputs = example_glm(Poisson() if x64 else Bernoulli(), dynamics)
     single = jax.tree.map(np.float32, (model, y, inputs)) if x64 else (model, y, inputs)
     with jax.enable_x64(x64):
         run = getattr(ACCEL, job)(*single)
@@ -198,7 +209,7 @@ def _class_noise(weights, x):
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_one_hot_labels_whose_covariance_is_singular(x64):
-    _, y, inputs = random_glm(np.random.default_rng(0), Categorical(3))
+    _, y, inputs = example_glm(Categorical(3))
     one_hot, model = np.eye(3)[np.nan_to_num(y).astype(int)], glm(Categorical(3), 9)
     general = StateSpaceModel(np.zeros(9), 1.0, same, 0.0, _class_chances, _class_noise)
     with jax.enable_x64(x64):
@@ -207,17 +218,15 @@ def test_one_hot_labels_whose_covariance_is_singular(x64):
             ACCEL.filter(model, one_hot, inputs),
         )
     tolerance = 1e-8 if x64 else 1e-3
-    close(full.posterior.mean, REF.filter(model, one_hot, inputs, EKF()).posterior.mean, tolerance)
-    close(
-        default.marginal_loglik,
-        REF.filter(model, np.nan_to_num(y), inputs).marginal_loglik,
-        tolerance,
-    )
+    projected = REF.filter(model, one_hot, inputs, EKF())
+    assert_same_gaussian(full.posterior, projected.posterior, tolerance)
+    labelled = REF.filter(model, np.nan_to_num(y), inputs)
+    assert_same_log_probability(default.marginal_loglik, labelled.marginal_loglik, tolerance)
 
 
 def _awkward(z, u):
     """Operations that cannot be compiled inside one kernel."""
-    wide = jnp.outer(u[0], jnp.arange(12.0)) @ jnp.ones((12, 12))
+    wide = jnp.outer(u[:3], jnp.arange(12.0)) @ jnp.ones((12, 12))
     return (
         jnp.sort(jnp.linalg.solve(jnp.eye(3) + 0.1, z))
         .at[jnp.array([0, 2])]
@@ -230,7 +239,7 @@ def test_a_users_function_may_use_any_operation():
     model = replace(
         model, emission_mean_function=_awkward, emission_jacobian=None, emission_log_density=None
     )
-    close(*(back.filter(model, y, inputs, UKF()).filtered_means for back in (ACCEL, REF)))
+    agree_on("filter", Problem(model, y, inputs), method=UKF())
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -239,5 +248,4 @@ def test_loops_are_one_kernel_unless_that_is_turned_off(plain, monkeypatch):
     total = jax.jit(jax.grad(lambda xs: kernel.scan(lambda c, x: (c * x, c), 1.0, xs)[0]))
     assert ("xla_cpu_small_call" in total.lower(np.ones(3)).as_text()) != plain
     close(total(np.array([2.0, 3, 5])), np.array([15.0, 10, 6]))
-    model, y, inputs = random_glm(np.random.default_rng(0), Poisson(), rows=17 + plain)
-    close(numbers(ACCEL.filter(model, y, inputs)), numbers(REF.filter(model, y, inputs)))
+    agree_on("filter", Problem(*example_glm(Poisson(), rows=17 + plain)))

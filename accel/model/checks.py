@@ -1,0 +1,114 @@
+"""Validation under JAX: raise where values can be seen, and record a status where they cannot."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import Self, TypeVar, cast
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from accel.model.arrays import JAX, Tree
+from refimpl.model.arrays import NUMPY, Array, Flags, Namespace
+from refimpl.model.checks.models import checked_model
+from refimpl.model.checks.rows import checked_rows
+from refimpl.model.errors import Status
+from refimpl.model.inspector import Inspector
+from refimpl.model.results import Forecast, Result
+from refimpl.model.rows import Rows
+from refimpl.models import Model
+
+Fit = TypeVar("Fit", bound=Result)
+Outcome = TypeVar("Outcome", bound=Result | Forecast)
+
+with jax.core.eval_context():
+    _TOP_LEVEL = jax.extend.core.get_opaque_trace_state()
+
+
+def is_tracing() -> bool:
+    """Whether the caller is inside jit, vmap, grad or another transformation."""
+    return jax.extend.core.get_opaque_trace_state() != _TOP_LEVEL
+
+
+def _is_traced(*values: object) -> bool:
+    return any(type(x) is not np.ndarray and isinstance(x, jax.core.Tracer) for x in values)
+
+
+class JaxInspector(Inspector):
+    """Works in the caller's precision: float32 unless JAX has float64 on and an array uses it."""
+
+    def __init__(self, *arrays: object) -> None:
+        dtypes = [getattr(array, "dtype", np.dtype(float)) for array in arrays if array is not None]
+        single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)
+        self.dtype = np.float32 if single else jax.dtypes.canonicalize_dtype(float)
+        self.status = cast(Array, np.int32(Status.OK))
+
+    @classmethod
+    def of(cls, model: object, inputs: object) -> Self:
+        """The inspector for a model and its inputs."""
+        return cls.of_belief(getattr(model, "prior", None), inputs)
+
+    @classmethod
+    def of_belief(cls, belief: object, inputs: object = None) -> Self:
+        """The inspector for a belief, which has yet to be validated, and some inputs."""
+        return cls(getattr(belief, "mean", None), inputs)
+
+    def namespace(self, *values: object) -> Namespace:
+        return JAX if _is_traced(*values) else NUMPY
+
+    def array(self, name: str, value: object, dtype: DTypeLike | None = None) -> Array:
+        if _is_traced(value) or (
+            isinstance(value, list | tuple) and is_tracing() and _is_traced(*jax.tree.leaves(value))
+        ):
+            return jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype or self.dtype))
+        return super().array(name, value, dtype)
+
+    def require(
+        self, good: bool | Flags, status: Status, name: str, value: ArrayLike, rule: str
+    ) -> None:
+        if _is_traced(good):
+            self.status = first_fault(self.status, jnp.all(good), status)
+        else:
+            super().require(good, status, name, value, rule)
+
+
+def prepared(
+    model: Model, y: object, inputs: object, options: Mapping[str, object], sparse: bool = False
+) -> tuple[Model, Rows, Array]:
+    """The model and its rows, validated, and the status of what could not be seen."""
+    inspector = JaxInspector.of(model, inputs)
+    model = checked_model(inspector, model)
+    return model, checked_rows(inspector, model, y, inputs, options, sparse), inspector.status
+
+
+def first_fault(status: Array, good: Flags, fault: Status) -> Array:
+    """`status`, or `fault` if there was none so far and `good` is false."""
+    return jnp.where((status == 0) & ~good, np.int32(fault), status)
+
+
+def spoiled(status: Array, tree: Tree) -> Tree:
+    """`tree`, with NaN for every float if `status` is a fault."""
+
+    def spoil(leaf: Array) -> Array:
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.where(status == 0, leaf, jnp.nan) if is_float else leaf
+
+    return jax.tree.map(spoil, tree)
+
+
+def concluded(result: Fit, status: Array) -> Fit:
+    """`result` with its status, which includes whether its own numbers are finite."""
+    headline = {name: getattr(result, name) for name in ("posterior", "marginal_loglik")}
+    finite = reduce(jnp.logical_and, [jnp.isfinite(x).all() for x in jax.tree.leaves(headline)])
+    status = first_fault(status, finite, Status.BREAKDOWN)
+    return replace(result, status=status, **spoiled(status, headline))
+
+
+def reported(result: Outcome) -> Outcome:
+    """`result`, unless it is a fault that can be raised."""
+    if not _is_traced(result.status) and result.status:
+        raise Status(int(result.status)).error()
+    return result

@@ -1,0 +1,1 @@
+"""The mirror of `refimpl.tilted`. Each function takes one row."""

@@ -1,0 +1,1 @@
+"""The integrals of moment matching. `matching` chooses among the others."""
