@@ -10,7 +10,7 @@ from jax import lax
 from accel import gaussian, models
 from accel.fast import adjoint, kernel
 from accel.gaussian import push_forward
-from accel.linalg import cholesky, identity_like, product, whitener
+from accel.linalg import cholesky, identity_like, inverse_cholesky, product
 from accel.model.arrays import Draws, last_of
 from accel.model.settings import Settings
 from refimpl.gaussian import Gaussian, Linearisation, Site
@@ -92,7 +92,7 @@ def reverse(filtered: Gaussian, transition: Linearisation) -> Linearisation:
     slope, _, noise = transition
     identity = identity_like(filtered.covariance)
     predicted = push_forward(filtered, transition)
-    whiten = whitener(predicted.covariance)
+    whiten = inverse_cholesky(predicted.covariance)
     if isinstance(slope, float):
         # A random walk: the gain is I - Q (P + Q)^-1, and the covariance is the gain times Q.
         times_noise = jnp.multiply if noise.ndim == 1 else product

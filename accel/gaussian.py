@@ -117,7 +117,7 @@ def joint_coefficients(site: Site, predictor: Predictor) -> tuple[Vector, Matrix
         gain = product(whiten, strength.T)
         slope = site.shift - product(site.precision, mean)
         alpha = slope - product(gain.T, product(gain, product(variance, slope)))
-        # The whitener of A A' is A^-1 when A is lower triangular.
+        # The `inverse_cholesky` of A A' is A^-1 when A is lower triangular.
         inverse = factorise(product(spread + identity, spread.T + identity))[1]
         return alpha, gain, product(inverse, strength.T)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from accel import kalman
-from accel.linalg import diagonal, factorise, product, whitener
+from accel.linalg import diagonal, factorise, inverse_cholesky, product
 from accel.model.arrays import JAX
 from accel.model.settings import Settings
 from accel.model.twins import register_twin, twin_of
@@ -72,7 +72,7 @@ def site(settings: Settings, likelihood: Likelihood, predictor: Predictor) -> Si
         slope, noise = slope[0, 0], noise[0, 0]
         gain = jnp.where(noise <= 0, 0, slope / jnp.where(noise <= 0, 1, noise))
         return Site(gain * slope, gain * (y - offset)[0])
-    whiten = whitener(noise)
+    whiten = inverse_cholesky(noise)
     slope = product(whiten, slope)
     return Site(product(slope.T, slope), product(slope.T, product(whiten, y - offset)))
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from accel.linalg import outer, product, symmetrised, whitener
+from accel.linalg import inverse_cholesky, outer, product, symmetrised
 from refimpl.gaussian import Belief, Gaussian, Linearisation
 from refimpl.model.arrays import Array, Scalar
 from refimpl.model.constants import STEP_LADDER, STEP_SLACK
@@ -19,7 +19,7 @@ def condition(belief: Belief, linear: Linearisation, y: Array) -> Gaussian:
     if len(y) == 1:
         gain = cross.T * jnp.where(spread <= 0, 0, 1 / jnp.where(spread <= 0, 1, spread))
     else:
-        whiten = whitener(spread)
+        whiten = inverse_cholesky(spread)
         gain = product(product(whiten, cross).T, whiten)
     reduced = belief.covariance - product(gain, cross)
     covariance = reduced - product(product(reduced, slope.T) - product(gain, noise), gain.T)
@@ -46,8 +46,8 @@ def damped_step(
     """Move from `start`, where `linear` was made, toward the posterior `target` that it gave."""
     seen = ~jnp.isnan(y)
     part, y = observed_part(linear, y)
-    whiten, move = whitener(part.noise), target.mean - start.mean
-    distance = jnp.sum(product(whitener(target.covariance), move) ** 2)
+    whiten, move = inverse_cholesky(part.noise), target.mean - start.mean
+    distance = jnp.sum(product(inverse_cholesky(target.covariance), move) ** 2)
     residual = y - product(part.slope, start.mean) - part.offset
     origin = moments.mean(start.mean)
 

@@ -80,13 +80,30 @@ def factorise(matrix: Array) -> tuple[Array, Array]:
 
 
 def cholesky(matrix: Array) -> Array:
-    """L of `factorise`."""
+    """The lower-triangular L with L L' = matrix, which need only be positive semi-definite."""
     return factorise(matrix)[0]
 
 
-def whitener(matrix: Array) -> Array:
-    """W of `factorise`."""
+def inverse_cholesky(matrix: Array) -> Array:
+    """`whitener(cholesky(matrix))`, in one step."""
     return factorise(matrix)[1]
+
+
+def whitener(root: Array) -> Array:
+    """The inverse of a `cholesky` root, with zero rows for its zero columns."""
+    pivots = diagonal(root)
+    scales = jnp.where(pivots == 0, 0, 1 / jnp.where(pivots == 0, 1, pivots))
+    if len(root) >= _LAPACK_FROM:
+        identity = identity_like(root)
+        inverse = solve_triangular(root + identity * (pivots == 0), identity, lower=True)
+        return inverse * (pivots != 0)[:, None]
+
+    def substitute(done: Array, item: tuple) -> tuple[Array, None]:
+        index, row, unit, scale = item
+        return with_entry(done, index, scale * (unit - jnp.sum(row[:, None] * done, axis=0))), None
+
+    items = np.arange(len(root), dtype=np.int32), root, identity_like(root), scales
+    return lax.scan(substitute, jnp.zeros_like(root), items)[0]
 
 
 def inverse_root(precision: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import lax
 from accel import dynamics, evidence, gaussian, integrators, kalman, methods
 from accel.beliefs import compact
 from accel.fast import kernel
-from accel.linalg import diagonal, identity_like, product, whitener
+from accel.linalg import diagonal, identity_like, inverse_cholesky, product
 from accel.model.arrays import JAX
 from accel.model.settings import Settings
 from accel.recording import row_record
@@ -119,7 +119,7 @@ def _state_space_update(
 
 def _condition_by_site(belief: Compact, linear: Linearisation, y: Vector) -> tuple[Belief, Records]:
     projection = compact.project_on(belief, linear.slope, linear.offset)
-    whiten = whitener(linear.noise)
+    whiten = inverse_cholesky(linear.noise)
     precision = product(whiten.T, whiten)
     site = Site(precision, product(precision, y))
     score = evidence.log_density(projection.variance + linear.noise, y - projection.mean)

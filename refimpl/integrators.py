@@ -95,7 +95,7 @@ class Integrator(Method):
             partial(family.mean, NUMPY), likelihood.covariance, likelihood.jacobian
         )
         belief = Gaussian(np.atleast_1d(predictor.mean), np.atleast_2d(predictor.variance))
-        y = np.atleast_1d(family.statistic(NUMPY, likelihood.y))
+        y = np.atleast_1d(family.statistic(NUMPY, likelihood.y))  # y, or a class's one-hot row
         linear = self.relinearise(moments, belief, y, iterations)
 
         # As a factor in a, N(y; A a + b, R) has precision A' R^-1 A and shift A' R^-1 (y - b).
@@ -157,7 +157,7 @@ class SigmaPoints(Integrator):
         # Regress E[y | z] on the units u, whose covariance is I.
         mean = weights @ means
         unit_slope = (covariance_weights * (means - mean).T) @ units
-        slope = unit_slope @ whitener(root)
+        slope = unit_slope @ whitener(root)  # the whitener is L^-1
 
         # Cov[y] - slope P slope' would cancel. It is E[Cov[y | z]] plus the regression's misfit.
         residuals = means - mean - units @ unit_slope.T
@@ -200,7 +200,8 @@ class UKF(SigmaPoints):
 class GaussHermite(SigmaPoints):
     """A grid of order^d points, exact for polynomials of degree 2 order - 1 in each variable.
 
-    The nodes on each axis are the roots of the Hermite polynomial of that order.
+    The nodes on each axis are the roots of the probabilists' Hermite polynomial of that order,
+    whose weight function is the standard normal density.
 
     Parameters
     ----------

@@ -7,7 +7,7 @@ from jax import lax
 
 from accel import gaussian
 from accel.gaussian import Projection
-from accel.linalg import cholesky, dot, product, transposed_dot, whitener
+from accel.linalg import cholesky, dot, inverse_cholesky, product, transposed_dot
 from accel.model.arrays import JAX, Draws
 from refimpl.beliefs.compact import Compact, DiagonalGaussian, LowRankGaussian
 from refimpl.gaussian import Belief, Linearisation, Predictor, Site
@@ -23,7 +23,7 @@ def _drift_diagonal(belief: DiagonalGaussian, transition: Linearisation) -> Beli
 def _drift_low_rank(belief: LowRankGaussian, transition: Linearisation) -> Belief:
     diagonal, z = belief.diagonal + transition.noise, belief.factor
     shares = (transition.noise / jnp.where(diagonal > 0, diagonal, 1))[:, None]
-    whiten = whitener(jnp.eye(belief.rank, dtype=z.dtype) + transposed_dot(z * shares, z))
+    whiten = inverse_cholesky(jnp.eye(belief.rank, dtype=z.dtype) + transposed_dot(z * shares, z))
     factor = dot(z, whiten.T) * jnp.sqrt(1 - shares)
     return LowRankGaussian(belief.mean, diagonal, belief.rank, factor)
 
@@ -93,6 +93,6 @@ def _split(belief: Compact, scaled: Array) -> tuple[Array, Array | None]:
     if not isinstance(belief, LowRankGaussian):
         return scaled, None
     z = belief.factor
-    whiten = whitener(jnp.eye(belief.rank, dtype=z.dtype) + transposed_dot(z, z))
+    whiten = inverse_cholesky(jnp.eye(belief.rank, dtype=z.dtype) + transposed_dot(z, z))
     inner = dot(dot(dot(scaled, z), whiten.T), whiten)
     return scaled - dot(z, inner.T).T, inner
