@@ -32,6 +32,9 @@ Progress = Callable[[int, int, float], None]
 TOLERANCE, TALL_TOLERANCE = 1e-4, 5e-4
 _TALL = 1000  # rows for each weight
 MAX_PASSES = 500
+# Rounding alone can move a badly conditioned posterior by more than the tolerance, at every pass.
+# So the last passes are allowed ten times as much.
+_LENIENT_PASSES, _LENIENCE = 200, 10
 # Nearly separable rows would raise the prior's variance for hundreds of passes, to little effect.
 _TUNING_PASSES = 30
 _SITE_BYTES_IN_MEMORY = 2**23
@@ -68,7 +71,7 @@ class Rereading(SiteSource):
                 f"the batches held {self.count:,} rows at first and {self.totals.rows:,} when read "
                 "again: they must be the same every time"
             )
-        self._tune(RowsFactor(weights, *self.totals.factor, self.totals.misfit))
+        self._tune(RowsFactor(weights, *self.totals.factor, self.totals.misfit), damping)
 
         precision, shift = self.exchange.change()
         noise_shift = np.log(self.state.noises[0]) - belief.mean[-1]
@@ -76,13 +79,15 @@ class Rereading(SiteSource):
         self.distance = float(np.linalg.norm(move_of(NUMPY, *change))) / damping
         return change
 
-    def _tune(self, rows: RowsFactor) -> None:
+    def _tune(self, rows: RowsFactor, damping: float) -> None:
         """Give the state the prior and the noise that suit the rows' latest factor."""
         is_tuning, scores = self.passes <= _TUNING_PASSES, self.totals.scores
         self.exchange = retuned(self.state, rows, ROUNDS if is_tuning else 0)
         if is_tuning and isinstance(scores, np.ndarray):
-            dispersion = noise.improved(self.exchange.noise, scores, 1.0)
-            self.exchange = replace(self.exchange, noise=dispersion)
+            # The dispersion takes the same share of its step, in logs, as the sites do of theirs.
+            old = self.exchange.noise
+            ratio = noise.improved(old, scores, 1.0) / old
+            self.exchange = replace(self.exchange, noise=old * ratio**damping)
         self.state.prior, self.state.noises = self.exchange.prior, np.array([self.exchange.noise])
 
     def log_evidence(self) -> float:
@@ -108,7 +113,10 @@ def fit(
     # EP needs a belief that holds the rows' sites, and they have none until a first pass.
     start = source.start()
     start = propagate(source, start, tolerance, max_sweeps=1).change.over(start)
-    if not propagate(source, start, tolerance, MAX_PASSES - 1).has_settled:
+    end = propagate(source, start, tolerance, MAX_PASSES - _LENIENT_PASSES - 1)
+    if not end.has_settled:
+        end = propagate(source, end.change.over(start), _LENIENCE * tolerance, _LENIENT_PASSES)
+    if not end.has_settled:
         raise ConvergenceError(
             f"the fit had not settled after {MAX_PASSES} passes; use a smaller prior_variance"
         )

@@ -156,6 +156,16 @@ def test_the_dispersion_settles_even_if_the_weights_cannot_move():
     assert model.dispersion_ == pytest.approx(best, rel=1e-3)
 
 
+def test_a_fit_ends_when_only_rounding_moves_it():
+    """The classes' common weights keep their prior, whose variance is 1e12 times the others'."""
+    random = np.random.default_rng(0)
+    z = random.standard_normal((400, 40))
+    X, y = 3e3 * z, np.digitize(z[:, 0] + random.logistic(size=400), [-1, 1])
+    found = OnlineClassifier(prior_variance=3e3).fit(X, y).predict_proba(X)
+    wanted = OnlineClassifier(prior_variance=3e3).fit(z, y).predict_proba(z)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
 def test_a_tall_table_stops_close_to_its_answer_even_with_a_rare_column(monkeypatch):
     X, y = base(8000)
     X, y[:5] = np.c_[X, np.arange(8000) < 5], 1
