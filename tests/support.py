@@ -1,7 +1,7 @@
 """Models, data and comparisons that the tests share. Shapes are few, so JAX compiles little."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jax
@@ -15,6 +15,7 @@ import refimpl
 from accel.testing.comparisons import assert_close, assert_same_gaussian, assert_same_result
 from accel.testing.problems import regressions
 from accel.testing.state_space import Parts, bending_model, state_space_problems
+from accel.testing.strategies import filler
 from refimpl import GLM, Family, Gaussian, StateSpaceModel
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -118,7 +119,13 @@ def state_spaces(rows=None, states=None, noise_by_row=True, **drawn):
     return state_space_problems(*shape, noise_by_row=noise_by_row, **drawn)
 
 
-def tolerance_for(problem):
+def thinned(problem):
+    """The problem with zeros in about 4 of every 10 inputs."""
+    is_kept = filler(*problem.inputs.shape, stream=6) < 0.25
+    return replace(problem, inputs=problem.inputs * is_kept)
+
+
+def tolerance_for(problem, rounding=1e-15):
     """How far rounding may take two right answers apart, in posterior standard deviations.
 
     A covariance is rounded at the scale of the prior's, and then compared at the posterior's. That
@@ -136,7 +143,7 @@ def tolerance_for(problem):
     else:
         noises = [Parts.of(u, len(prior)).noise for u in inputs]
         shrinkage = 1 + np.sum(prior.trace() / np.linalg.eigvalsh(noises)[:, 0])
-    return 1e-9 + 1e-15 * np.linalg.cond(prior / np.outer(sds, sds)) * shrinkage
+    return 1e-9 + rounding * np.linalg.cond(prior / np.outer(sds, sds)) * shrinkage
 
 
 def solve(back, job, problem, **settings):

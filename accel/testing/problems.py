@@ -63,13 +63,12 @@ def overrides(family: Family, name: str) -> bool:
 def observations(
     draw: DrawFn, observer: Observer, inputs: Matrix, options: dict[str, Array]
 ) -> Vector:
-    """y (rows,) under drawn weights, with NaN in some rows. Each input row has about length 1."""
+    """y (rows,) under drawn weights. Each input row has about length 1."""
     shape = observer.family.predictor_shape
     weights = draw(strategies.vectors(math.prod(shape) * inputs.shape[1], 2))
     a = inputs @ weights.reshape(*shape, -1).T + options.get("offsets", 0)
     a = a.clip(-PREDICTOR_BOUND, PREDICTOR_BOUND) + np.log(options.get("exposure", 1))
-    y = observer.observe(a, options.get("trials"))
-    return np.where(draw(strategies.subsets(len(y))), np.nan, y)
+    return observer.observe(a, options.get("trials"))
 
 
 def regressions(
@@ -83,6 +82,7 @@ def regressions(
     drift: Drift = "static",
     rate: Powers = (-3, -1),
     options: Sequence[str] = (),
+    missing: bool = True,
 ) -> SearchStrategy[Problem[GLM]]:
     """Draw a GLM with data from its family.
 
@@ -103,6 +103,8 @@ def regressions(
         The kind of dynamics, and the powers of ten between which its rate lies.
     options
         The names of the `RowOptions` to draw.
+    missing
+        Whether some rows may have a y of NaN.
 
     Returns
     -------
@@ -116,6 +118,8 @@ def regressions(
         inputs = draw(strategies.designs(count, width, condition))
         given = draw(strategies.row_options(options, count, shape, whole_gaps=drift == "linear"))
         y = draw(observations(observer, inputs, given))
+        if missing:
+            y = np.where(draw(strategies.subsets(count)), np.nan, y)
 
         column_units = draw(strategies.cycles(strategies.scales(-units, units), width))
         weight_units = np.tile(1 / column_units, math.prod(shape))

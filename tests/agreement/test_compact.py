@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from accel.testing import strategies
 from accel.testing.comparisons import assert_same_gaussian, assert_same_result
 from accel.testing.problems import Problem
 from accel.testing.state_space import without_density
@@ -42,6 +41,7 @@ from tests.support import (
     same,
     solve,
     state_spaces,
+    thinned,
     tolerance_for,
 )
 
@@ -59,12 +59,10 @@ def made_dense(problem):
 
 @st.composite
 def compact(draw, family, rank, rows=ANY_ROWS, **drawn):
-    """A problem with a compact prior, and with zeros in about 4 of every 10 inputs."""
+    """A problem with a compact prior, and with many zeros in its inputs."""
     problem = draw(glms(family, rows, st.just(COLUMNS), scale=(-2, 1), **drawn))
     parts = problem.model.prior.mean, problem.model.prior.variances
-    prior = compact_prior(*parts, rank)
-    is_kept = strategies.filler(*problem.inputs.shape, stream=6) < 0.25
-    return replace(with_prior(problem, prior), inputs=problem.inputs * is_kept)
+    return thinned(with_prior(problem, compact_prior(*parts, rank)))
 
 
 @pytest.mark.parametrize("rank", [0, 2])

@@ -1,6 +1,8 @@
 """The estimators' kernel gives what the reference gives: its sites, its filters and its means."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numba
 import numpy as np
@@ -9,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special
 
-import refimpl
+from accel.testing import strategies
+from accel.testing.comparisons import assert_same_gaussian, assert_same_log_probability
+from accel.testing.problems import Observer, observations
 from cmgf import OnlineClassifier, OnlineRegressor
 from cmgf.kernel import elementary, vectors
 from cmgf.kernel.buffers import records_of
@@ -35,29 +39,36 @@ from refimpl import (
 from refimpl.model.arrays import NUMPY
 from refimpl.model.rows import Likelihood, Rows
 from refimpl.tilted.matching import match_moments
-from tests.support import REF, Exponential, close, covariance, randoms
+from tests.support import REF, Exponential, close, glms, thinned
 
 SCALAR = [Bernoulli(), Binomial(5), Poisson(), NegativeBinomial(0.4), Normal(0.7)]
 FAMILIES = [*SCALAR, Categorical(3)]
-ROWS = 24
-powers = st.floats(-6, 4)
+ROWS = 8  # of predictors
+
+# The estimators refuse a missing y, and scale the columns, before the kernel sees a row.
+complete_rows = partial(glms, units=0, missing=False)
 
 
-def drawn(random, family, inputs):
-    """Observations of the family under random weights."""
-    if isinstance(family, Exponential):
-        return random.exponential(size=len(inputs))
-    size = inputs.shape[1] * math.prod(family.predictor_shape)
-    weights = Gaussian(random.standard_normal(size) / math.sqrt(inputs.shape[1]), 0.0)
-    return refimpl.sample_predictive(family, weights, inputs, seed=random)[1][0]
-
-
-def predictors(random, family, scale, rows=8):
+@st.composite
+def predictors(draw, family, scale):
     """Means and variances of some rows' predictors, the variances of about this scale."""
-    means = 3 * random.standard_normal((rows, *family.predictor_shape))
+    shape = ROWS, *family.predictor_shape
+    means = draw(strategies.vectors(math.prod(shape), 8)).reshape(shape)
+    sizes = draw(strategies.scales(*scale)) * np.exp(strategies.filler(ROWS))
     if not family.predictor_shape:
-        return means, scale * random.lognormal(size=rows)
-    return means, np.array([covariance(random, means.shape[1], scale) for _ in range(rows)])
+        return means, sizes
+    return means, np.multiply.outer(sizes, draw(strategies.covariances(shape[1])))
+
+
+def tilted(means, variances, sites):
+    """Each row's predictor once it has absorbed its site."""
+    count, size = len(means), means[0].size
+    variances, precisions = (
+        np.reshape(each, (count, size, size)) for each in (variances, sites[0])
+    )
+    means, shifts = (np.reshape(each, (count, size, 1)) for each in (means, sites[1]))
+    shrink = np.linalg.inv(np.eye(size) + variances @ precisions)
+    return Gaussian((shrink @ (means + variances @ shifts))[..., 0], shrink @ variances)
 
 
 def trials_of(family, rows):
@@ -66,20 +77,28 @@ def trials_of(family, rows):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("family", [*FAMILIES, Categorical(7)], ids=repr)
-@given(randoms, powers)
-def test_sites(family, weighted, random, power):
-    means, variances = predictors(random, family, 10.0**power)
-    y = drawn(random, family, np.ones((len(means), 1)))
-    weights = random.choice([0.1, 1, 4], len(y)) if weighted else None
+@given(st.data())
+def test_sites(family, weighted, data):
+    means, variances = data.draw(predictors(family, (-6, 4)))
+    y = data.draw(observations(Observer(family), strategies.filler(ROWS, 1), {}))
+    weights = data.draw(strategies.cycles(st.sampled_from([1, 0.1, 4]), ROWS)) if weighted else None
     rows = Rows(y, weights=weights, trials=trials_of(family, len(y)))
-    wanted = match_moments(Likelihood.of(NUMPY, family, rows), means, variances)
-    close(site_matcher(family, rows)(means, variances), wanted, 1e-8)
+    ours, our_log_z = site_matcher(family, rows)(means, variances)
+    theirs, their_log_z = match_moments(Likelihood.of(NUMPY, family, rows), means, variances)
+    # Among weighted rows, the kernel has a closed form for a label of weight 1. The reference's
+    # quadrature has that tilted variance to 2e-10, and so the precision 1 / v* - 1 / v to 5e-9,
+    # however small it is. A softmax adds one such label for each class, and a shift multiplies it.
+    tolerance = 1e-8 * means[0].size if weighted else 1e-10
+    for found, wanted, unit in zip(ours, theirs, (1, 1 + abs(means).max()), strict=True):
+        close(found, wanted, tolerance, scale=max(unit, abs(wanted).max()))
+    assert_same_gaussian(tilted(means, variances, ours), tilted(means, variances, theirs), 1e-8)
+    assert_same_log_probability(our_log_z, their_log_z, 1e-8)
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, Categorical(20)], ids=repr)
-@given(randoms, st.floats(-6, 1))
-def test_means_of_y(family, random, power):
-    means, variances = predictors(random, family, 10.0**power)
+@given(st.data())
+def test_means_of_y(family, data):
+    means, variances = data.draw(predictors(family, (-6, 1)))
     rows = Rows(np.zeros(len(means)), trials=trials_of(family, len(means)))
     records = records_of(rows, family, np.array([noise_of(family)]))
     records.means.flat, records.variances.flat = means, variances
@@ -105,48 +124,52 @@ def at_the_prior(family, form, variance, columns):
     )
 
 
-def assert_same_filter(random, family, form, variance, rate, inputs, weights, tolerance):
+def assert_same_filter(problem, form, variance, rate, tolerance):
     """Run the kernel's loop alone, with no upkeep, beside the reference. Returns its last form."""
-    (count, columns), y = inputs.shape, drawn(random, family, inputs)
+    (model, y, inputs), options = problem.data, problem.options
+    family, (count, columns) = model.family, inputs.shape
     estimator, prior = at_the_prior(family, form, variance, columns)
-    state, gaps = estimator._learner.state, np.append(0, random.random(count - 1))
+    state, gaps = estimator._learner.state, np.diff(options["times"], prepend=options["times"][0])
     drift, dynamics = Drift(np.array([rate])), RandomWalk(rate) if rate else Static()
     if rate and form == "dense":
-        root = random.standard_normal((columns, columns))
+        root = strategies.filler(columns, columns)
         drift = Drift(drift.rates, root)
         dynamics = RandomWalk(rate * np.kron(np.eye(state.response.blocks), root.T @ root))
-    options = {"weights": weights, "times": np.cumsum(gaps)}
     run = REF.filter(GLM(family, prior, dynamics), y, inputs, keep="predictions", **options)
 
     cells = sparse.csr_array(inputs) if form == "diagonal" else inputs
-    batch = Batch(state, Rows(y, cells, None, weights, trials_of(family, count), gaps))
+    rows = Rows(y, cells, None, options.get("weights"), trials_of(family, count), gaps)
+    batch = Batch(state, rows)
     batch.run(state, encoding_of(state), drift, 0, count, ABSORB | SCORE)
 
-    ours, theirs, records = estimator.posterior_, run.posterior, batch.records
-    sds = np.sqrt(theirs.variances)
-    close(ours.mean / sds, theirs.mean / sds, tolerance)
-    close(ours.covariance / np.outer(sds, sds), theirs.covariance / np.outer(sds, sds), tolerance)
-    close(records.means.ravel(), run.predictor_means.ravel(), tolerance)
-    close(records.variances.ravel(), run.predictor_variances.ravel(), tolerance)
-    close(records.log_probabilities.sum(), run.marginal_loglik, tolerance)
+    assert_same_gaussian(estimator.posterior_, run.posterior, tolerance)
+    records, wanted = batch.records, Gaussian(run.predictor_means, run.predictor_variances)
+    means = records.means.reshape(wanted.mean.shape)
+    variances = records.variances.reshape(wanted.covariance.shape)
+    assert_same_gaussian(Gaussian(means, variances), wanted, tolerance, "the predictor")
+    assert_same_log_probability(records.log_probabilities.sum(), run.marginal_loglik, tolerance)
     return state.beliefs.form
 
 
 @pytest.mark.parametrize("form", ["dense", "diagonal", 2])
 @pytest.mark.parametrize("family", [*FAMILIES, Exponential()], ids=repr)
-@given(randoms, st.sampled_from([0.0, 0.02]), st.sampled_from([2, 5, 19]), st.booleans())
-def test_filters(family, form, random, rate, columns, weighted):
-    inputs = random.standard_normal((ROWS, columns)) * (random.random((ROWS, columns)) < 0.7)
-    weights = random.choice([0, 0.5, 1, 3], ROWS) if weighted else None
-    variance = 10.0 ** random.uniform(-2, 1)
-    assert_same_filter(random, family, form, variance, rate, inputs, weights, 1e-8)
+@given(st.data(), strategies.scales(-2, 1), st.sampled_from([0.0, 0.02]), st.booleans())
+def test_filters(family, form, data, variance, rate, weighted):
+    shape = st.integers(1, 24), st.sampled_from([2, 5, 19])
+    options = ["times", "weights"] if weighted else ["times"]
+    problem = thinned(data.draw(complete_rows(family, *shape, options=options)))
+    assert_same_filter(problem, form, variance, rate, 1e-8)
 
 
 @pytest.mark.parametrize("rate", [0.0, 1e-3])
-@given(randoms)
-def test_a_covariance_that_would_lose_its_digits_goes_on_as_a_square_root(rate, random):
-    inputs = random.standard_normal((ROWS, 3))
-    form = assert_same_filter(random, Normal(1e-4), "dense", 1e12, rate, inputs, None, 1e-6)
+@given(complete_rows(Normal(1e-4), st.just(24), st.just(3), options=["times"]))
+def test_a_covariance_that_would_lose_its_digits_goes_on_as_a_square_root(rate, problem):
+    # Three rows shrink the root by 1e8, which leaves it 8 digits, or fewer if they are collinear.
+    # A y far from the line would magnify the loss, so these lie along it.
+    first_rows = problem.inputs[problem.inputs.any(axis=1)][:3]
+    tolerance = 1e-7 * np.linalg.cond(first_rows)
+    y = problem.inputs @ problem.model.prior.mean + 1e-2 * strategies.filler(len(problem.y))
+    form = assert_same_filter(replace(problem, y=y), "dense", 1e12, rate, tolerance)
     assert form == "square_root"
 
 

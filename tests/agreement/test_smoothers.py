@@ -54,7 +54,9 @@ def test_glm_smoother(family, drift, method, iterations, data):
     )
 )
 def test_wider_random_walks_which_accel_smooths_without_inverses(problem):
-    agree_on("smooth", problem, iterations=2)
+    # That smoother is used for as long as it keeps three quarters of each variance's digits.
+    rounding = np.finfo(float).eps ** 0.75
+    agree_on("smooth", problem, tolerance_for(problem, rounding), iterations=2)
 
 
 @pytest.mark.parametrize(
