@@ -166,9 +166,11 @@ class _Passes:
     def __call__(self, step: Step) -> Totals:
         client = self.workers.client
         self.progress(step.number, 0, step.distance)
-        sites = self.sites or [b""] * len(self.parts)
-        pairs = self.workers.each(tasks.revise, step, self.parts, sites)
-        sums, self.sites = scheduling.halves(client, pairs)
+        self.sites = self.sites or [b""] * len(self.parts)
+        # No name holds the pairs or the old sites, so Dask frees each as soon as it is used.
+        sums, self.sites = scheduling.halves(
+            client, self.workers.each(tasks.revise, step, self.parts, self.sites)
+        )
         totals: Totals = scheduling.total(client, Totals.plus, sums)
         self.progress(step.number, totals.rows, step.distance)
         return totals
