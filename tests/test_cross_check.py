@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +103,19 @@ class StudentT(Logistic):
 
     def log_density(self, xp, y, a):
         return np.log(8 / (3 * np.pi * 5**0.5)) - 3 * xp.log1p((y - a) ** 2 / 5)
+
+
+@dataclass(frozen=True)
+class Scaled(Logistic):
+    """It takes the log of its parameter in NumPy, which accel could not trace."""
+
+    scale: float
+
+    def variance(self, xp, a):
+        return self.scale**2 * super().variance(xp, a)
+
+    def log_density(self, xp, y, a):
+        return super().log_density(xp, y / self.scale, a / self.scale) - np.log(self.scale)
 
 
 def _swing(z, torque):
@@ -239,6 +252,7 @@ FAMILY_FAULTS = {
         log_density=_unstable,
     ),
     "(?s)in NumPy and in JAX.*`xp` alone": altered(Geometric, mean=lambda self, xp, a: np.exp(a)),
+    "(?s)in NumPy and in JAX.*own parameters": Scaled(2.0),
     "concave in a": StudentT(),
     "`score` matches autodiff": altered(Geometric, score=lambda self, xp, y, a: y - xp.exp(a)),
 }

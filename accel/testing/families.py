@@ -25,6 +25,7 @@ Point: TypeAlias = dict[str, float]  # a predictor "a", and perhaps an observati
 _SWEEP = np.linspace(-1, 1, 121)
 _NEAR, _WIDE, _FAR = 1.0, 6.0, 28.0
 _SUM_TOLERANCE = 1e-4  # of sums over a grid, which a kink or a pole in the density limits
+_LEVELS = np.array([0.5, 0.2, 0.8, 0.05, 0.95])  # at which distribution functions are compared
 _DRAWS = 10_000
 
 AGREEMENT_CURE = (
@@ -64,7 +65,6 @@ class _FamilyChecks:
     def __init__(self, family: Family, tolerance: float) -> None:
         self.family, self.tolerance = family, tolerance
         self.distribution = Distribution(family)
-        self._compiled = jax.jit(self._in_jax)
 
         a = st.integers(-8, 8).map(lambda quarters: quarters / 4)
         self.predictors = st.fixed_dictionaries({"a": a})
@@ -131,7 +131,8 @@ class _FamilyChecks:
     def _derivative_checks(self) -> Iterator[Runnable]:
         yield Check(
             "the formulas give the same numbers in NumPy and in JAX",
-            "Compute with `xp` alone, and choose by `xp.where`, never by `if`",
+            "Compute with `xp` alone, and choose by `xp.where`, never by `if`. That goes for the "
+            "family's own parameters too, unless their names are in the class's `static`",
             self.points,
             self._runs_in_jax,
         )
@@ -148,8 +149,8 @@ class _FamilyChecks:
     def _autodiff_check(self, name: str) -> Check[Point]:
         def test(point: Point) -> None:
             a, y = _sweep(point, _NEAR), np.array(point["y"])
-            in_jax, by_autodiff = self._compiled(y, a)
-            for formulas in (self._formulas(NUMPY, y, a), in_jax):
+            in_jax, by_autodiff = _in_jax(self.family, y, a)
+            for formulas in (_formulas(NUMPY, self.family, y, a), in_jax):
                 self._compare(name, a, formulas, by_autodiff)
 
         return Check(f"`{name}` matches autodiff", _AUTODIFF_CURE.format(name), self.points, test)
@@ -158,33 +159,17 @@ class _FamilyChecks:
         """A predictor, and the y that lies `excess` above the median in probability."""
         return {"a": a, "y": float(self.distribution.at(a).quantile(np.array(0.5 + excess)))}
 
-    def _formulas(self, xp: Namespace, y: Array, a: Vector) -> Formulas:
-        family = self.family
-        of_a = family.mean(xp, a), family.variance(xp, a)
-        derivatives = family.mean_slope(xp, a), family.score(xp, y, a), family.curvature(xp, y, a)
-        return Formulas(*of_a, family.log_density(xp, y, a), *derivatives)
-
-    def _in_jax(self, y: Array, a: Vector) -> tuple[Formulas, Formulas]:
-        """The formulas as the family gives them, and with autodiff's derivatives in their place."""
-
-        def score(a: Vector) -> Vector:
-            return JAX.derivative(lambda a: self.family.log_density(JAX, y, a), a)
-
-        own = self._formulas(JAX, y, a)
-        slope = JAX.derivative(lambda a: self.family.mean(JAX, a), a)
-        curvature = -JAX.derivative(score, a)
-        return own, own._replace(mean_slope=slope, score=score(a), curvature=curvature)
-
     def _compare(self, name: str, a: Vector, found: Formulas, wanted: Formulas) -> None:
         ours, theirs = (np.broadcast_to(getattr(each, name), a.shape) for each in (found, wanted))
         is_close = abs(ours - theirs) <= self.tolerance * np.max(abs(theirs))
         _require_along(a, is_close, f"`{name}`", ours, theirs)
 
     def _is_elementwise(self, _: None) -> None:
-        y, a = np.array([0.25, 0.5, 1.0]), np.array([[0.0, 0.5, 1.0], [-1.0, -0.5, 0.0]])
-        for name, given in (("mean", (a,)), ("variance", (a,)), ("log_density", (y, a))):
+        a = np.array([[0.0, 0.5, 1.0], [-1.0, -0.5, 0.0]])
+        arguments = {"mean": [a], "variance": [a], "log_density": [a[0], a], "supports": [a]}
+        for name, given in arguments.items():
             shape = np.shape(getattr(self.family, name)(NUMPY, *given))
-            require(shape == a.shape, f"for a of shape {a.shape}, `{name}` has shape {shape}")
+            require(shape == a.shape, f"`{name}` has shape {shape}, not {a.shape}")
 
     def _mean_rises(self, point: Point) -> None:
         a = _sweep(point, _NEAR)
@@ -218,7 +203,7 @@ class _FamilyChecks:
 
     def _cdf_matches(self, point: Point) -> None:
         table = self.distribution.at(point["a"])
-        for y in table.quantile(np.array([0.5, 0.2, 0.8, 0.05, 0.95])):
+        for y in table.quantile(_LEVELS):
             found = self.family.cdf(NUMPY, y, np.array(point["a"]))
             assert_close(found, table.cdf(y), _SUM_TOLERANCE, f"P(Y <= {y:g})", scale=1)
 
@@ -227,7 +212,7 @@ class _FamilyChecks:
         draws = self.family.sample(NUMPY, np.random.default_rng(0), np.full(_DRAWS, point["a"]))
         # By the Dvoretzky-Kiefer-Wolfowitz inequality, a right sampler fails once in 1e7 times.
         slack = 3 / _DRAWS**0.5
-        for y in table.quantile(np.array([0.5, 0.2, 0.8, 0.05, 0.95])):
+        for y in table.quantile(_LEVELS):
             name = f"the share of draws up to {y:g}"
             assert_close(np.mean(draws <= y), table.cdf(y), slack, name, scale=1)
 
@@ -251,11 +236,13 @@ class _FamilyChecks:
     def _runs_in_jax(self, point: Point) -> None:
         a, y = _sweep(point, _NEAR), np.array(point["y"])
         for name in ("mean", "variance", "log_density"):
-            self._compare(name, a, self._compiled(y, a)[0], self._formulas(NUMPY, y, a))
+            self._compare(
+                name, a, _in_jax(self.family, y, a)[0], _formulas(NUMPY, self.family, y, a)
+            )
 
     def _is_concave(self, point: Point) -> None:
         a = _sweep(point, _WIDE)
-        exact = self._compiled(np.array(point["y"]), a)[1]
+        exact = _in_jax(self.family, np.array(point["y"]), a)[1]
         curvatures = np.asarray(exact.curvature)
         # Where the log density is straight, its curvature is the rounding of squared scores.
         slack = 1e-9 * (1 + np.asarray(exact.score) ** 2)
@@ -275,6 +262,27 @@ class _FamilyChecks:
             variance = weights @ (a - mean) ** 2
             sd = variance**0.5 + step
         assert_same_gaussian(run.posterior, Gaussian([mean], [[variance]]), _SUM_TOLERANCE)
+
+
+def _formulas(xp: Namespace, family: Family, y: Array, a: Vector) -> Formulas:
+    moments = family.mean(xp, a), family.variance(xp, a)
+    derivatives = family.mean_slope(xp, a), family.score(xp, y, a), family.curvature(xp, y, a)
+    return Formulas(*moments, family.log_density(xp, y, a), *derivatives)
+
+
+@jax.jit
+def _in_jax(family: Family, y: Array, a: Vector) -> tuple[Formulas, Formulas]:
+    """The formulas as the family gives them, and with autodiff's derivatives in their place.
+
+    The family is an argument, so that its parameters are traced as they are in accel.
+    """
+
+    def score(a: Vector) -> Vector:
+        return JAX.derivative(lambda a: family.log_density(JAX, y, a), a)
+
+    own = _formulas(JAX, family, y, a)
+    slope = JAX.derivative(lambda a: family.mean(JAX, a), a)
+    return own, own._replace(mean_slope=slope, score=score(a), curvature=-JAX.derivative(score, a))
 
 
 def _sweep(point: Point, distance: float) -> Vector:
