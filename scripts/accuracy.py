@@ -62,7 +62,8 @@ def softmax_rule() -> None:
                 _, y = refimpl.simulate(model, 1, seed=seed)
                 run = refimpl.ConditionalMomentsFilter(model).filter(y)
                 exact, log_z, _ = exact_by_sampling(model, y, np.ones((1, 1)), model.prior, 2**17)
-                errors.append([divergence(exact, run.posterior), abs(run.marginal_loglik - log_z)])
+                gap = abs(float(run.marginal_loglik) - log_z)
+                errors.append([divergence(exact, run.posterior), gap])
             print_row(f"{classes}, {variance}", *np.mean(errors, axis=0))
 
 

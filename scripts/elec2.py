@@ -30,7 +30,7 @@ def main() -> tuple[float, float]:
     )
     figure.axes[-1].set_xlabel("day")
     save_figure(figure, "elec2.png")
-    return accuracy, loss
+    return accuracy, float(loss)
 
 
 if __name__ == "__main__":

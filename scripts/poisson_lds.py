@@ -23,7 +23,7 @@ def main() -> tuple[float, float]:
     states, counts = accel.simulate(
         model, 300, seed=0, emit=lambda random, mean, _: random.poisson(mean)
     )
-    counts = counts.at[140:170].set(np.nan)  # the recording drops out
+    counts = jnp.asarray(counts).at[140:170].set(np.nan)  # the recording drops out
     run = accel.conditional_moments_smoother(model, UKF(), counts, iterations=5)
     filtered, smoothed = (
         float(np.sqrt(np.mean((means - states) ** 2)))

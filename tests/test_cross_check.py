@@ -185,7 +185,7 @@ def test_the_law_of_y_is_found_from_the_density_alone(family, support):
 
 def _overweight(self, dimension):
     rule = Cubature().rule(dimension)
-    return rule._replace(weights=np.full(2 * dimension, 1 / 2))  # right only in one dimension
+    return rule._replace(weights=np.maximum(rule.weights, 1 / 12))  # right in up to 6 dimensions
 
 
 def _changed(**changes):
@@ -204,7 +204,7 @@ def _needs_a_root(self, moments, belief):
 
 
 METHOD_FAULTS = {
-    r"(?s)weights must sum to 1, not 2.*dimension = 2$": altered(Cubature, rule=_overweight),
+    r"rule\(7\), the weights must sum to 1, not 1\.16": altered(Cubature, rule=_overweight),
     r"(?s)gives a finite slope.*not \[\(1, 3\), ": altered(
         Secant, linearise=_changed(slope=np.transpose)
     ),
@@ -224,6 +224,10 @@ def test_a_fault_in_a_method_is_named(message, method):
 
 def _unstable(self, xp, y, a):
     return xp.log(xp.where(y == 1, xp.ndtr(a), (1 - xp.ndtr(a)) * (y == 0)))
+
+
+def _naive_geometric(xp, y, chance):
+    return y * xp.log(1 - chance) + xp.log(chance)
 
 
 FAMILY_FAULTS = {
@@ -250,6 +254,9 @@ FAMILY_FAULTS = {
         mean=lambda self, xp, a: xp.ndtr(a),
         variance=lambda self, xp, a: xp.ndtr(a) * xp.ndtr(-a),
         log_density=_unstable,
+    ),
+    "(?s)finite far from a = 0.*at a = -50, it is nan": altered(
+        Geometric, log_density=lambda self, xp, y, a: _naive_geometric(xp, y, 1 / (1 + xp.exp(a)))
     ),
     "(?s)in NumPy and in JAX.*`xp` alone": altered(Geometric, mean=lambda self, xp, a: np.exp(a)),
     "(?s)in NumPy and in JAX.*own parameters": Scaled(2.0),

@@ -23,7 +23,7 @@ Point: TypeAlias = dict[str, float]  # a predictor "a", and perhaps an observati
 
 # Each formula is tried at these multiples of a distance, on both sides of a drawn predictor.
 _SWEEP = np.linspace(-1, 1, 121)
-_NEAR, _WIDE, _FAR = 1.0, 6.0, 28.0
+_NEAR, _WIDE, _FAR, _VAGUE = 1.0, 6.0, 28.0, 1000.0
 _SUM_TOLERANCE = 1e-4  # of sums over a grid, which a kink or a pole in the density limits
 _LEVELS = np.array([0.5, 0.2, 0.8, 0.05, 0.95])  # at which distribution functions are compared
 _DRAWS = 10_000
@@ -123,7 +123,8 @@ class _FamilyChecks:
         yield Check(
             "the log density is finite far from a = 0",
             "Quadrature goes as far as the prior reaches. Stay on the log scale, by `xp.softplus`, "
-            "`xp.log_ndtr` or `xp.expm1`, and never take the log of a probability",
+            "`xp.log_ndtr` or `xp.expm1`, and never take the log of a probability. Under a vague "
+            "prior it may fall to -inf, but 0 x inf is NaN: bound a by `xp.clip` before an exp",
             self.points,
             self._is_finite_far_out,
         )
@@ -232,6 +233,9 @@ class _FamilyChecks:
         a = _sweep(point, _FAR)
         logs = self.family.log_density(NUMPY, np.array(point["y"]), a)
         _require_along(a, np.isfinite(logs), "it", logs)
+        a = _sweep(point, _VAGUE)
+        logs = self.family.log_density(NUMPY, np.array(point["y"]), a)
+        _require_along(a, logs < np.inf, "it", logs)
 
     def _runs_in_jax(self, point: Point) -> None:
         a, y = _sweep(point, _NEAR), np.array(point["y"])

@@ -1,6 +1,6 @@
 """The checks of a method: its own conditions, then exactness, then agreement."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -40,6 +40,8 @@ from refimpl.model.arrays import Matrix, Vector
 from refimpl.model.checks.rules import checked_linearisation, checked_rule
 
 _ROWS = st.integers(1, MOST_ROWS)
+# Many a rule's weights turn negative past a few dimensions. A grid is followed until it is large.
+_DIMENSIONS, _MOST_POINTS = range(1, 11), 10_000
 _NOISE = 0.5  # the variance of y in the linear regressions
 _OUTPUTS = 3  # of the moments that are linearised: unlike the state's size, so a transpose shows
 
@@ -49,19 +51,20 @@ _EXACT_CURE = (
 )
 _TWIN_CURE = (
     "accel runs an Integrator through the twin given to accel.register_twin, which must compute "
-    "what `linearise` does, for a singular covariance too. A SigmaPoints rule needs no twin"
+    "what `linearise` does, for a singular covariance too: see `cholesky` and `whitener` in "
+    "`accel.linalg`. A SigmaPoints rule needs no twin"
 )
 
 
 def method_checks(method: Method, predictors: int | None, tolerance: float) -> Iterator[Runnable]:
     """The checks of a method that is for any model, or only for GLMs with so many `predictors`."""
     if isinstance(method, SigmaPoints):
-        dimensions = st.integers(1, 4) if predictors is None else st.just(predictors)
+        dimensions = _DIMENSIONS if predictors is None else [predictors]
         yield Check(
             "the rule has weights that sum to 1, a mean of 0 and a covariance of I",
             "`rule(dimension)` must return points that stand for a standard normal distribution",
-            st.fixed_dictionaries({"dimension": dimensions}),
-            partial(_rule_is_standard, method),
+            st.none(),
+            partial(_rule_is_standard, method, dimensions),
         )
     if isinstance(method, Integrator):
         sizes = st.integers(1, 2) if predictors is None else st.just(predictors)
@@ -115,9 +118,11 @@ def _state_space_checks(method: Integrator, tolerance: float) -> Iterator[Runnab
     yield agreement("on nonlinear state space models", _TWIN_CURE, bent, method, tolerance)
 
 
-def _rule_is_standard(method: SigmaPoints, example: dict[str, int]) -> None:
+def _rule_is_standard(method: SigmaPoints, dimensions: Sequence[int], _: None) -> None:
     with suppress(LimitError):  # a grid may rightly refuse a dimension in which it is too large
-        checked_rule(method, example["dimension"])
+        for dimension in dimensions:
+            if len(checked_rule(method, dimension).weights) > _MOST_POINTS:
+                break
 
 
 def _linearised(method: Integrator, belief: Gaussian) -> Linearisation:
