@@ -115,7 +115,7 @@ def glms(family, rows=ROWS, columns=COLUMNS, units=4, **drawn):
 
 def state_spaces(rows=None, states=None, noise_by_row=True, **drawn):
     """`state_space_problems`, by default in the usual shapes."""
-    shape = sizes(12, 2) if rows is None else rows, COLUMNS if states is None else states
+    shape = sizes(5, 1, 12) if rows is None else rows, COLUMNS if states is None else states
     return state_space_problems(*shape, noise_by_row=noise_by_row, **drawn)
 
 

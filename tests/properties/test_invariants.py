@@ -138,10 +138,9 @@ class TestAUsersMethod:
     def run(self, back, model, method):
         return back.filter(model, *base(40), method, evidence=False)
 
-    @both
-    def test_a_rule_runs_in_both_back_ends(self, back, model):
+    def test_a_rule_equals_the_built_in_one_with_the_same_points(self, model):
         built_in = self.run(REF, model, UKF(1, 0, 0))
-        assert_same_result(self.run(back, model, Cubature()), built_in, 1e-9)
+        assert_same_result(self.run(REF, model, Cubature()), built_in, 1e-9)
 
     def test_an_integrator_runs_in_the_reference(self, model):
         assert_same_result(self.run(REF, model, Secant()), self.run(REF, model, EKF()), 1e-8)

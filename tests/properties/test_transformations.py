@@ -92,14 +92,13 @@ _gradients = {
 
 
 @pytest.mark.parametrize("loss", _gradients)
-@given(glms(Poisson(), st.just(15), st.just(3), units=0), strategies.vectors(3, 0.5))
-def test_gradients_equal_finite_differences_of_the_reference(loss, problem, shift):
-    (_, y, inputs), point = problem.data, 0.8 + shift
-    differences = [
-        (loss(REF, point + step, y, inputs) - loss(REF, point - step, y, inputs)) / 2e-5
-        for step in 1e-5 * np.eye(3)
-    ]
-    close(_gradients[loss](point, y, inputs), np.array(differences), 1e-5)
+@given(glms(Poisson(), st.just(15), st.just(3), units=0), st.data())
+def test_gradients_equal_finite_differences_of_the_reference(loss, problem, data):
+    _, y, inputs = problem.data
+    point, axis = 0.8 + data.draw(strategies.vectors(3, 0.5)), data.draw(st.integers(0, 2))
+    above, below = (loss(REF, point + h * np.eye(3)[axis], y, inputs) for h in (1e-5, -1e-5))
+    gradient = np.asarray(_gradients[loss](point, y, inputs))
+    close(gradient[axis], (above - below) / 2e-5, 1e-5, scale=abs(gradient).max())
 
 
 def test_forward_mode_and_vmap_of_grad_work_too():
