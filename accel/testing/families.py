@@ -162,7 +162,11 @@ class _FamilyChecks:
 
     def _compare(self, name: str, a: Vector, found: Formulas, wanted: Formulas) -> None:
         ours, theirs = (np.broadcast_to(getattr(each, name), a.shape) for each in (found, wanted))
-        is_close = abs(ours - theirs) <= self.tolerance * np.max(abs(theirs))
+        scale = np.max(abs(theirs))
+        if name == "curvature":
+            # For some y it is next to nothing, so it is held to its usual size: the information.
+            scale = max(scale, np.max(wanted.mean_slope**2 / wanted.variance))
+        is_close = abs(ours - theirs) <= self.tolerance * scale
         _require_along(a, is_close, f"`{name}`", ours, theirs)
 
     def _is_elementwise(self, _: None) -> None:
