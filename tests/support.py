@@ -31,8 +31,6 @@ def sizes(usual, *others):
 ROWS, COLUMNS = sizes(40, 2), sizes(3, 1)
 ANY_ROWS = st.integers(1, 40)  # for refimpl, and for accel's filter when it keeps no covariances
 
-randoms = st.integers(0, 2**32).map(np.random.default_rng)
-
 
 class Reference:
     """refimpl under the same calls as `Mirror`."""

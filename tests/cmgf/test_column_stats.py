@@ -6,15 +6,19 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accel.testing import strategies
 from cmgf.features.stats import ColumnStats
-from tests.support import randoms
 
 
-@given(randoms, st.lists(st.integers(1, 49), unique=True, max_size=5))
-def test_batches_and_shards_give_the_statistics_of_the_whole(random, cuts):
-    columns = 1e9 + random.normal(size=50), np.full(50, 0.1), np.arange(50) % 2, np.arange(50.0)
-    values, weights = np.column_stack(columns), random.choice([0.5, 1, 3], 50)
-    values[random.random(50) < 0.3, 3] = np.nan
+@given(
+    strategies.cycles(st.sampled_from([1, 0.5, 3]), 50),
+    strategies.subsets(50),
+    st.lists(st.integers(1, 49), unique=True, max_size=5),
+)
+def test_batches_and_shards_give_the_statistics_of_the_whole(weights, missing, cuts):
+    columns = 1e9 + strategies.filler(50), np.full(50, 0.1), np.arange(50) % 2, np.arange(50.0)
+    values = np.column_stack(columns)
+    values[missing, 3] = np.nan
     parts = [(values[rows], weights[rows]) for rows in np.split(np.arange(50), sorted(cuts))]
     empty, masked = ColumnStats.empty(4), np.ma.masked_invalid(values)
     mean = np.ma.average(masked, axis=0, weights=weights)
