@@ -2,10 +2,11 @@
 
 None draws a seed, since a seed cannot shrink. Long arrays are a fixed `filler`, on which the drawn
 scales, conditioning and missing rows act. A failure shrinks toward one row, a standard normal
-prior and round numbers.
+prior and round numbers. The small strategies are cached, since Hypothesis validates each new one.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -27,16 +28,19 @@ def filler(*shape: int, stream: int = 0) -> Array:
     return np.random.default_rng(stream).standard_normal(shape)
 
 
+@cache
 def numbers(low: float, high: float) -> SearchStrategy[float]:
     """Hundredths from `low` to `high`, which shrink toward 0."""
     return st.integers(round(100 * low), round(100 * high)).map(lambda count: count / 100)
 
 
+@cache
 def scales(low: int, high: int) -> SearchStrategy[float]:
     """Numbers from 10^low to 10^high, even in their logarithm, which shrink toward 1."""
     return st.integers(4 * low, 4 * high).map(lambda quarters: 10 ** (quarters / 4))
 
 
+@cache
 def cycles(values: SearchStrategy[float], length: int) -> SearchStrategy[Vector]:
     """A few drawn values, repeated to fill a vector (length,)."""
     few = st.lists(values, min_size=1, max_size=_MOST_DRAWN)
@@ -52,6 +56,7 @@ def vectors(draw: DrawFn, size: int, bound: float = 1.0) -> Vector:
     return np.concatenate([head, draw(numbers(0, bound)) * np.tanh(filler(size - len(head)))])
 
 
+@cache
 def subsets(*shape: int) -> SearchStrategy[Flags]:
     """Flags of this shape, such as for the rows that are missing. They shrink toward none."""
     places = np.arange(np.prod(shape)).reshape(shape)
@@ -78,6 +83,7 @@ def covariances(
     return draw(scales(*scale)) * (np.eye(size) - (lost + lost.T) / 2)
 
 
+@cache
 def gaussians(size: int, scale: Powers = (0, 0), condition: int = 2) -> SearchStrategy[Gaussian]:
     """A belief about `size` weights, with a mean of about 1 and a covariance as above."""
     return st.builds(Gaussian, vectors(size), covariances(size, scale, condition))
@@ -117,9 +123,8 @@ def row_options(
 ) -> dict[str, Array]:
     """The named `RowOptions`, for rows whose predictors have this shape."""
     gaps = _among(1, 0, 2, 13) if whole_gaps else _among(1, 0, 2, 13, 0.01, 0.4)
-    offsets = vectors(rows * int(np.prod(predictors)), 2)
     options = {
-        "offsets": offsets.map(lambda flat: flat.reshape(rows, *predictors)),
+        "offsets": _arrays((rows, *predictors), 2),
         "exposure": cycles(scales(-1, 2), rows),
         "trials": cycles(st.integers(0, 50), rows),
         "weights": cycles(_among(1, 0, 0.3, 7), rows),
@@ -128,5 +133,11 @@ def row_options(
     return {name: draw(options[name]) for name in names}
 
 
+@cache
+def _arrays(shape: tuple[int, ...], bound: float) -> SearchStrategy[Array]:
+    return vectors(int(np.prod(shape)), bound).map(lambda flat: flat.reshape(shape))
+
+
+@cache
 def _among(*values: float) -> SearchStrategy[float]:
     return st.sampled_from(values)
