@@ -125,7 +125,8 @@ class NewtonBatch(NewtonSource):
 
     def log_likelihood(self, weights: Vector, move: Vector) -> float:
         a = self.design.predictors(weights) + self.design.times(move)
-        return float(self.likelihood.total(a))
+        with np.errstate(over="ignore"):  # a trial step may go far enough to overflow a density
+            return float(self.likelihood.total(a))
 
 
 class Mode(NamedTuple):

@@ -18,6 +18,7 @@ from accel.testing.problems import overrides, regressions
 from refimpl import GLM, ConditionalMomentsFilter, Family, Gaussian, Method
 from refimpl.model import quadrature
 from refimpl.model.arrays import NUMPY, Array, Flags, Namespace, Vector
+from refimpl.model.checks import concavity
 
 Point: TypeAlias = dict[str, float]  # a predictor "a", and perhaps an observation "y"
 
@@ -139,8 +140,7 @@ class _FamilyChecks:
         )
         yield Check(
             "the log density is concave in a",
-            "Moment matching and Newton's method need one peak. Try the canonical link, or give "
-            "the mean and the variance to a StateSpaceModel, which needs no density",
+            concavity.CURE,
             self.points,
             self._is_concave,
         )

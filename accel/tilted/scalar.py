@@ -19,7 +19,7 @@ from refimpl.model.arrays import Array, Flags
 from refimpl.model.families.binary import Bernoulli
 from refimpl.model.families.normal import Normal
 from refimpl.model.rows import Likelihood
-from refimpl.model.tilting import site_from_derivatives
+from refimpl.model.tilting import has_fallen, site_from_derivatives
 
 
 def match_moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple[Site, Array]:
@@ -142,7 +142,14 @@ def _mode(likelihood: Likelihood, mean: Array, variance: Array) -> Array:
         step = (variance * likelihood.score(a) - (a - mean)) / spread
         rounding = 4 * JAX.limits(a).eps * abs(a)
         rounding = jnp.where(spread > 2, jnp.minimum(rounding, 0.01), rounding)
-        return step, abs(step) > 1e-3 * jnp.minimum(jnp.sqrt(variance / spread), 1) + rounding
+        tolerance = 1e-3 * jnp.minimum(jnp.sqrt(variance / spread), 1) + rounding
+        is_lost = ~jnp.isfinite(step + spread) & (a != mean)
+        is_outward = (abs(a - mean) > quadrature.MODE_TRUST) & (step * (a - mean) > 0)
+        is_lost |= lax.cond(
+            is_outward, lambda: has_fallen(likelihood, mean, variance, a), lambda: False
+        )
+        step = jnp.where(is_lost, jnp.where(a < mean, jnp.inf, -jnp.inf), step)
+        return step, is_lost | (abs(step) > tolerance)
 
     def advance(state: _Search) -> _Search:
         a, step, _, low, high, previous, count = state

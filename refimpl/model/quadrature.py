@@ -93,6 +93,7 @@ SIDES = np.array([-1.0, -1.0, 1.0, 1.0])  # on these sides of it,
 LEVEL_BISECTIONS = 9
 BENDS = np.array([-18.0, -8.0, -3.0, 0.0, 3.0, 8.0, 18.0])  # and distances from the family's bend
 MODE_ITERATIONS = 200
+MODE_TRUST = 8.0  # further than this from the mean, a family's formulas may have been clamped
 QUANTILE_BISECTIONS = 100
 CDF_ORDERS, CDF_DOUBTS = (8, 48, 0), (0.25, 1.0)  # for intervals of y; see `predictions`
 NORMAL_EDGES = np.array([-8.5, -4.5, -2.0, 0.0, 2.0, 4.5, 8.5])

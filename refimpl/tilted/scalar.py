@@ -13,7 +13,7 @@ from refimpl.model.arrays import Array, Flags
 from refimpl.model.families.binary import Bernoulli
 from refimpl.model.families.normal import Normal
 from refimpl.model.rows import Likelihood
-from refimpl.model.tilting import site_from_derivatives
+from refimpl.model.tilting import has_fallen, site_from_derivatives
 from refimpl.tilted import labels
 
 
@@ -82,6 +82,7 @@ def _hermite(
     return site, log_z + largest + np.log(total)
 
 
+@np.errstate(over="ignore")  # far out, a density may underflow by way of an infinite exponent
 def _panels(
     likelihood: Likelihood, mean: Array, variance: Array, mode: Array
 ) -> tuple[Site, Array]:
@@ -117,11 +118,13 @@ def _panels(
     return Site(precision, shift), peak + log_gaussian + np.log(total)
 
 
+@np.errstate(all="ignore")
 def _mode(likelihood: Likelihood, mean: Array, variance: Array) -> Array:
     """The root of variance score(a) = a - mean, by Newton's method kept inside a bracket.
 
     Where Newton leaves the bracket or crawls, as it does down an exponential, the step is a
-    bisection of asinh(a), which finds the order of magnitude first.
+    bisection of asinh(a), which finds the order of magnitude first. So it is where a step went
+    so far past the root that the formulas overflow, or are clamped and slope the wrong way.
     """
     a = mean + np.zeros_like(likelihood.y)
     reach = a + 2 * variance * likelihood.score(a)
@@ -133,7 +136,12 @@ def _mode(likelihood: Likelihood, mean: Array, variance: Array) -> Array:
         # On an exponential a step is 1 however far the root is, so rounding cannot excuse it.
         rounding = np.minimum(2**-50 * abs(a), np.where(spread > 2, 0.01, np.inf))
         tolerance = 1e-3 * np.minimum(np.sqrt(variance / spread), 1) + rounding
-        searching = abs(step) > tolerance
+        is_lost = ~np.isfinite(step + spread) & (a != mean)
+        is_outward = (abs(a - mean) > quadrature.MODE_TRUST) & (step * (a - mean) > 0)
+        if is_outward.any():
+            is_lost |= is_outward & has_fallen(likelihood, mean, variance, a)
+        step = np.where(is_lost, np.copysign(np.inf, mean - a), step)
+        searching = is_lost | (abs(step) > tolerance)
         if not searching.any():
             break
         low, high = np.where(step > 0, a, low), np.where(step < 0, a, high)

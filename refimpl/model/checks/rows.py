@@ -10,6 +10,7 @@ import numpy as np
 from refimpl.beliefs.compact import DiagonalGaussian
 from refimpl.dynamics import LinearDynamics, Static
 from refimpl.model.arrays import ABSENT, Array, Flags, Shape, Vector
+from refimpl.model.checks.concavity import check_concavity
 from refimpl.model.constants import GAP_BITS
 from refimpl.model.errors import InputError, Status
 from refimpl.model.families.base import Family
@@ -61,6 +62,7 @@ def check_support(inspector: Inspector, family: Family, y: Array, advice: str = 
     with np.errstate(all="ignore"):
         good = xp.isnan(y) | family.supports(xp, y)
     inspector.require(good, Status.BAD_OBSERVATIONS, "y", y, family.support + advice)
+    check_concavity(inspector, family, y)
 
 
 def checked_rows(

@@ -7,6 +7,7 @@ from typing import Self
 from refimpl.model.arrays import Array, Flags, Namespace, Random, Scalar
 from refimpl.model.errors import InputError, Status
 from refimpl.model.families.base import Family
+from refimpl.model.families.beta import incomplete_beta
 from refimpl.model.inspector import Inspector
 
 
@@ -115,7 +116,8 @@ class Successes(Family):
 
     def cdf(self, xp: Namespace, y: Array, a: Array) -> Array:
         failures = xp.maximum(self.trials - y, 1)
-        return xp.where(y < self.trials, xp.betainc(failures, y + 1, self.curve.cdf(xp, -a)), 1)
+        chances = self.curve.cdf(xp, -a), self.curve.cdf(xp, a)
+        return xp.where(y < self.trials, incomplete_beta(xp, failures, y + 1, *chances), 1)
 
     def sample(self, xp: Namespace, random: Random, a: Array) -> Array:
         trials = xp.asarray(self.trials).astype(int)

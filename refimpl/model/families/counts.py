@@ -6,6 +6,7 @@ from typing import Self
 
 from refimpl.model.arrays import Array, Flags, Namespace, Random, Scalar
 from refimpl.model.families.base import Family
+from refimpl.model.families.beta import incomplete_beta
 from refimpl.model.inspector import Inspector
 
 # Above this rate a Poisson is a skewed normal to 1e-6, and the exact routines are slow or coarse.
@@ -104,11 +105,8 @@ class NegativeBinomial(Counts):
         return (y + 1 / self.dispersion) * xp.expit(odds) * xp.expit(-odds)
 
     def cdf(self, xp: Namespace, y: Array, a: Array) -> Array:
-        size = 1 / self.dispersion
-        exact = xp.betainc(size, xp.minimum(y, 1e7) + 1, xp.expit(-self._log_odds(xp, a)))
-        # Past 1e7 the Poisson noise is lost in the gamma noise, and betainc loses its digits.
-        ratio = xp.minimum(size * (y + 0.5) / (1e-30 + self.mean(xp, a)), 1e30)
-        return xp.where(y < 1e7, exact, 1 - xp.gammaincc(size, ratio))
+        odds = self._log_odds(xp, a)
+        return incomplete_beta(xp, 1 / self.dispersion, y + 1, xp.expit(-odds), xp.expit(odds))
 
     def sample(self, xp: Namespace, random: Random, a: Array) -> Array:
         frailty = random.standard_gamma(xp.ones_like(a) / self.dispersion) * self.dispersion
