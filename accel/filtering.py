@@ -15,6 +15,7 @@ from accel import models
 from accel.fast import blocks, kernel, streaming
 from accel.model import checks
 from accel.model.arrays import on_device
+from accel.model.calls import public_call
 from accel.model.settings import Settings, checked_settings
 from accel.recording import belief_records
 from accel.replay import with_replay
@@ -31,6 +32,7 @@ from refimpl.model.rows import Inputs, RowOptions, Rows
 from refimpl.models import GLM, Model
 
 
+@public_call
 def conditional_moments_filter(
     model: Model,
     method: Method | None,
@@ -92,6 +94,7 @@ def conditional_moments_filter(
     return filter_eagerly(checked, settings, rows, keep, replay)
 
 
+@public_call
 def predict(
     model: Model,
     method: Method | None,
@@ -133,6 +136,7 @@ def predict(
     return _predict(model, settings, belief, rows, inspector.status)
 
 
+@public_call
 def update(
     model: Model,
     method: Method | None,

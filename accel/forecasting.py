@@ -13,6 +13,7 @@ from accel.fast import kernel
 from accel.integrators import linearise
 from accel.model import checks
 from accel.model.arrays import JAX, Draws, Key, as_key
+from accel.model.calls import public_call
 from accel.model.settings import Settings, checked_settings
 from accel.predictive import Predictive
 from refimpl.gaussian import Belief, Gaussian
@@ -31,6 +32,7 @@ from refimpl.model.rows import RowOptions, Rows
 from refimpl.models import GLM, Model, StateSpaceModel
 
 
+@public_call
 def forecast(
     model: Model,
     belief: Belief,
@@ -102,6 +104,7 @@ def _output(model: Model, settings: Settings, belief: Belief, row: Rows) -> Gaus
     return gaussian.push_forward(belief, linearise(settings.method, moments, belief))
 
 
+@public_call
 def simulate(
     model: Model,
     steps: int | None = None,

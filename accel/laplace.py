@@ -17,6 +17,7 @@ from accel.fast.iteration import iterate
 from accel.linalg import diagonal, dot, identity_like, inverse_root
 from accel.model import checks
 from accel.model.arrays import JAX, aligned
+from accel.model.calls import public_call
 from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.beliefs.whitened import Whitened
 from refimpl.gaussian import Site
@@ -32,6 +33,7 @@ from refimpl.model.rows import Inputs, Likelihood, RowOptions, Rows
 from refimpl.models import GLM
 
 
+@public_call
 def laplace_approximation(
     model: GLM,
     y: ArrayLike,

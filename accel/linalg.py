@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from accel.fast.fusible import LIBRARY_REDUCTION
 from refimpl.model.arrays import Array
 
+LIBRARY_REDUCTION = 4096  # from this size up, XLA hands a sum to a library, outside any kernel
 _UNROLLED = 4
 _LAPACK_FROM = 24
 

@@ -16,6 +16,7 @@ from accel.fast import kernel
 from accel.linalg import cholesky, dot
 from accel.model import checks
 from accel.model.arrays import JAX, Draws, Key, as_key
+from accel.model.calls import public_call
 from refimpl.beliefs.compact import Compact
 from refimpl.gaussian import Belief, Predictor
 from refimpl.model import quadrature
@@ -36,6 +37,7 @@ _Bracket = tuple[Array, Array, int]  # low, high, and the bisections so far
 class Predictive(PredictorDistribution):
     __doc__ = PredictorDistribution.__doc__
 
+    @public_call
     @jax.jit
     def mean(self) -> Array:
         family = self._row_family
@@ -50,26 +52,31 @@ class Predictive(PredictorDistribution):
             return family.trials * jnp.exp(self._log_probability(Bernoulli(family.link), 1))
         return self._moments()[0]
 
+    @public_call
     @jax.jit
     def variance(self) -> Array:
         if self.family.predictor_shape:
             return self.family.variance(JAX, jnp.log(self.mean()))
         return self._moments()[1]
 
+    @public_call
     def log_probability(self, y: ArrayLike) -> Array:
         inspector = checks.JaxInspector(self.predictor_means)
         rows = self._observed(inspector, y)
         return checks.spoiled(inspector.status, self._log_probabilities(self.family, rows))
 
+    @public_call
     def mean_interval(self, level: float = 0.95) -> tuple[Array, Array]:
         return self._mean_interval(checked_tail(level))
 
+    @public_call
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         tail = self._interval_tail(level)
         if isinstance(self.family, Normal):
             return self._normal_interval(self.family, tail)
         return self._interval(tail)
 
+    @public_call
     def sample(self, seed: Seed, count: int = 1) -> Array:
         return self._sample(as_key(seed), whole_number("count", count, 1))
 
@@ -167,6 +174,7 @@ def _drawn(family: Family, random: Draws, a: Array) -> Array:
     return jnp.where(jnp.isnan(a[..., 0] if family.predictor_shape else a), jnp.nan, y)
 
 
+@public_call
 def posterior_predictive(
     family: Family, belief: Belief, inputs: Inputs, **options: Unpack[RowOptions]
 ) -> Predictive:
@@ -215,6 +223,7 @@ def _project(model: GLM, rows: Rows, status: Array) -> Predictive:
     return Predictive(model.family, means, design.variances(belief.root), rows.trials)
 
 
+@public_call
 def sample_predictive(
     family: Family,
     belief: Belief,

@@ -15,6 +15,7 @@ from accel.fast.iteration import iterate
 from accel.linalg import dot, identity_like, inverse_root, product, symmetrised
 from accel.model import checks
 from accel.model.arrays import JAX
+from accel.model.calls import public_call
 from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.beliefs.whitened import Whitened
 from refimpl.gaussian import Predictor, Site
@@ -28,6 +29,7 @@ from refimpl.model.rows import Inputs, RowOptions, Rows
 from refimpl.models import GLM
 
 
+@public_call
 def expectation_propagation(
     model: GLM,
     y: ArrayLike,

@@ -18,6 +18,7 @@ from accel.filtering import compiled_forward, forward
 from accel.integrators import linearise
 from accel.model import checks
 from accel.model.arrays import JAX, Draws, Key, as_key, on_device
+from accel.model.calls import public_call
 from accel.model.settings import Settings, checked_settings
 from accel.propagation import divide_out
 from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
@@ -34,6 +35,7 @@ from refimpl.model.rows import Inputs, RowOptions, Rows
 from refimpl.models import GLM, Model, StateSpaceModel
 
 
+@public_call
 def conditional_moments_smoother(
     model: Model,
     method: Method | None,
@@ -68,6 +70,7 @@ def conditional_moments_smoother(
     return checks.reported(smooth_rows(model, settings, rows, status))
 
 
+@public_call
 def sample_paths(
     model: Model,
     method: Method | None,

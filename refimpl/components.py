@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
 from refimpl.dynamics import LinearDynamics
-from refimpl.model.arrays import Matrix, Scalar
+from refimpl.model.arrays import Matrix, Scalar, as_array, full_product
 from refimpl.model.errors import InputError
 from refimpl.model.inspector import Inspector, whole_number
 
@@ -109,7 +109,7 @@ def combine(*parts: LinearDynamics) -> LinearDynamics:
     # Products with selection matrices, unlike block_diag, also take variances that JAX traces.
     selections = np.split(np.eye(len(loading)), np.cumsum([len(part.loading) for part in parts]))
     covariance = sum(
-        selection.T @ part.covariance @ selection
+        full_product(selection.T, full_product(as_array(part.covariance), selection))
         for selection, part in zip(selections, parts, strict=False)
     )
     return LinearDynamics(block_diag(*(part.matrix for part in parts)), covariance, loading)

@@ -9,6 +9,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from accel import filtering
 from accel.model import checks
+from accel.model.calls import public_call
 from accel.model.settings import checked_settings
 from accel.predictive import Predictive
 from refimpl.dynamics import RandomWalk, Static
@@ -64,6 +65,7 @@ class AdaptiveResult:
         return Gaussian(mean, np.tensordot(self.final_weights, covariances, axes=1) + between)
 
 
+@public_call
 def adaptive_filter(
     model: GLM,
     method: Method | None,

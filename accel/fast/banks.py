@@ -17,6 +17,7 @@ from accel import filtering, smoothing
 from accel.beliefs.square_root import square_root_of
 from accel.model import checks
 from accel.model.arrays import aligned
+from accel.model.calls import public_call
 from accel.model.settings import checked_settings
 from accel.model.twins import Keyed
 from refimpl.gaussian import Gaussian
@@ -37,6 +38,7 @@ Data: TypeAlias = dict[str, Array]  # y, inputs and the row options, by name
 _ROWS_PER_THREAD = 200_000
 
 
+@public_call
 def filter_bank(
     model: Model | Build,
     method: Method | None,
@@ -80,6 +82,7 @@ def filter_bank(
     return _run(job, model, settings, {"y": y, "inputs": inputs, **options})
 
 
+@public_call
 def smoother_bank(
     model: Model | Build,
     method: Method | None,
@@ -169,6 +172,7 @@ def _across_cores(
         return function(*members)
     size, x64 = -(-count // threads), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
+    @public_call  # JAX's settings belong to a thread
     def share(start: int) -> FilterResult:
         # The last share overlaps the one before, so that all have one shape and one compilation.
         first = min(start, count - size)

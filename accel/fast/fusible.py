@@ -4,9 +4,9 @@ import math
 
 from jax.extend import core
 
-# From these sizes up, XLA hands the work to a library.
-LIBRARY_REDUCTION = 4096
-_LIBRARY_PRODUCT = 8
+from accel.linalg import LIBRARY_REDUCTION
+
+_LIBRARY_PRODUCT = 8  # from this size up, XLA hands a matrix product to a library
 
 _PLAIN_OPERATIONS = """
     abs add add_any and asinh atan atan2 broadcast_in_dim cbrt ceil clamp concatenate
@@ -14,7 +14,7 @@ _PLAIN_OPERATIONS = """
     eq erf erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite le lgamma log log1p
     logistic lt max min mul ne neg not or pad pow rem reshape rev round rsqrt select_n sign sin
     sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
-    igammac regularized_incomplete_beta
+    bitcast_convert_type igammac log2 one_minus_square polynomial regularized_incomplete_beta
     closed_call cond custom_jvp_call jit kernel platform_index remat2 scan while
 """.split()  # noqa: SIM905
 _REDUCTIONS = ("argmax", "argmin", *(f"reduce_{op}" for op in ("and", "max", "min", "or", "sum")))

@@ -1,36 +1,26 @@
 """Loops that XLA compiles for the CPU as one kernel.
 
 XLA's CPU runtime dispatches each operation of a loop body on its own, which costs several times
-the arithmetic of a filter step. An experimental attribute makes it compile a call whole instead,
-but compilation then fails on matrix products, long reductions and library calls. So loops go
-through a primitive of their own, which sets the attribute only when its final program, after
-vmap and grad have rewritten it, holds nothing but operations that are known to compile.
-
-Setting the environment variable CMGF_PLAIN_LOOPS=1 turns this off.
+the arithmetic of a filter step. `accel.fast.primitive` avoids that, by way of JAX's internals. So
+it is imported only on the releases that it was tested on, and on any other these are plain loops.
 """
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.core import ShapedArray
-from jax.experimental.scheduling_groups import xla_metadata_call
-from jax.extend import core
-from jax.interpreters import ad, batching, mlir, partial_eval
 
-from accel.fast.fusible import branches, fits
-from refimpl.model.arrays import Array
+from accel.fast import loops
+from accel.model import releases
+
+if releases.IS_TESTED:
+    from accel.fast import primitive
 
 Carry = TypeVar("Carry")
 Item = TypeVar("Item")
 Output = TypeVar("Output")
-
-_TOGETHER = 8  # members of a batch that run side by side
 
 
 def scan(
@@ -49,7 +39,11 @@ def scan(
         # For a gradient, running a step again is cheaper than storing all that it computed.
         step = jax.checkpoint(step, prevent_cse=False)
         return call(partial(lax.scan, step, reverse=reverse), carry, rows)
-    return call(partial(_counted_scan, step), carry, rows, count)
+    step = jax.jit(step, inline=True)  # traced once, for the shapes and for the loop
+    size = primitive.piece_size(step, carry, rows) if releases.IS_TESTED else None
+    if size:
+        return loops.scan_in_pieces(call, size, step, carry, rows, count)
+    return call(partial(loops.counted_scan, step), carry, rows, count)
 
 
 def map_rows(function: Callable[..., Output], *rows: object) -> Output:
@@ -59,171 +53,7 @@ def map_rows(function: Callable[..., Output], *rows: object) -> Output:
 
 def call(function: Callable[..., Output], *arguments: object) -> Output:
     """`function(*arguments)`, as one kernel if it can be."""
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    jaxpr = closed.jaxpr
-    # What the function closed over becomes an operand, to be batched and differentiated.
-    program = jaxpr.replace(
-        constvars=[],
-        invars=[*jaxpr.constvars, *jaxpr.invars],
-        debug_info=jaxpr.debug_info._replace(arg_names=None),
-    )
-    outputs = _kernel.bind(*closed.consts, *jax.tree.leaves(arguments), program=program)
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-
-def _counted_scan(
-    step: Callable[[Carry, Item], tuple[Carry, Output]], carry: Carry, rows: Item, count: int
-) -> tuple[Carry, Output]:
-    def row_at(index: int) -> Item:
-        return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), rows)
-
-    def body(index: int, state: tuple[Carry, Output]) -> tuple[Carry, Output]:
-        carry, outputs = step(state[0], row_at(index))
-        store = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
-        return carry, jax.tree.map(store, state[1], outputs)
-
-    step = jax.jit(step, inline=True)  # traced once, for the shapes and for the loop
-    length = len(jax.tree.leaves(rows)[0])
-    shapes = jax.eval_shape(step, carry, row_at(0))[1]
-    outputs = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), shapes)
-    return lax.fori_loop(0, count, body, (carry, outputs))
-
-
-def _evaluate(*operands: Array, program: core.Jaxpr) -> list[Array]:
-    return jax.core.eval_jaxpr(program, [], *operands)
-
-
-def _is_wanted(program: core.Jaxpr) -> bool:
-    return not os.environ.get("CMGF_PLAIN_LOOPS") and fits(program)
-
-
-def _evaluate_whole(*operands: Array, program: core.Jaxpr) -> list[Array]:
-    """The program under the attribute, inside a condition that always holds.
-
-    Outside a condition, XLA would split large operations among threads, which a kernel cannot
-    start. And it aborts on a kernel with an unused parameter, so the branch not taken reads every
-    operand, and a barrier stops constants from being folded in.
-    """
-    if not _is_wanted(program):
-        return _evaluate(*operands, program=program)
-    filled = [operand.size > 0 for operand in operands]
-    empty = [None if x.size else np.zeros(x.shape, x.dtype) for x in operands]
-    run = _with_rest(partial(_evaluate, program=program), empty, filled)
-    shapes = _output_types(program)
-
-    def touch(values: list[Array]) -> list[Array]:
-        firsts = [lax.slice(x, (0,) * x.ndim, (1,) * x.ndim).reshape(()) for x in values]
-        total = sum(x.astype(np.float32) for x in firsts)
-        return [lax.full(shape.shape, total, shape.dtype) for shape in shapes]
-
-    @xla_metadata_call(xla_cpu_small_call="true", inlineable="false")
-    def guarded(always: Array, values: list[Array]) -> list[Array]:
-        return lax.cond(always, run, touch, values)
-
-    return guarded(*lax.optimization_barrier((np.True_, _chosen(operands, filled))))
-
-
-def _prune(used: list[bool], equation: core.JaxprEqn) -> tuple[list[bool], core.JaxprEqn | None]:
-    """Drop the outputs that nobody reads, and the work behind them."""
-    if not any(used) and not equation.effects:
-        return [False] * len(equation.invars), None
-    program, needed = partial_eval.dce_jaxpr(equation.params["program"], used)
-    return needed, equation.replace(
-        invars=_chosen(equation.invars, needed),
-        outvars=_chosen(equation.outvars, used),
-        params={"program": program},
-    )
-
-
-def _batch(
-    operands: list[Array], axes: list[int | None], *, program: core.Jaxpr
-) -> tuple[list[Array], list[int]]:
-    function = partial(_evaluate, program=program)
-    if jax.default_backend() != "cpu" or not _is_wanted(program):
-        outputs = jax.vmap(function, in_axes=tuple(axes))(*operands)
-    else:
-        mapped = [axis is not None for axis in axes]
-        members = [
-            jnp.moveaxis(x, a, 0) for x, a in zip(operands, axes, strict=True) if a is not None
-        ]
-        outputs = _map_members(_with_rest(function, operands, mapped), members, program)
-    return outputs, [0] * len(outputs)
-
-
-def _map_members(function: Callable, members: list[Array], program: core.Jaxpr) -> list[Array]:
-    """A few members at a time, which keeps the operations small and hides their latency.
-
-    Members that run together would all take every branch, so those with branches go alone.
-    """
-    together = [jax.ShapeDtypeStruct((_TOGETHER, *x.shape[1:]), x.dtype) for x in members]
-    worthwhile = len(members[0]) >= 32 * _TOGETHER and not branches(program)
-    if worthwhile and fits(jax.make_jaxpr(jax.vmap(function))(together).jaxpr):
-        return call(partial(lax.map, function, batch_size=_TOGETHER), members)
-    return call(partial(lax.map, function), members)
-
-
-def _differentiate(
-    operands: list[Array], tangents: list[Array | ad.Zero], *, program: core.Jaxpr
-) -> tuple[list[Array], list[Array | ad.Zero]]:
-    moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
-    inexact = [jnp.issubdtype(output.dtype, jnp.inexact) for output in _output_types(program)]
-    function = _with_rest(partial(_evaluate, program=program), operands, moving)
-
-    def floats_first(values: list[Array]) -> tuple[list[Array], list[Array]]:
-        outputs = function(values)
-        return _chosen(outputs, inexact), outputs
-
-    def linearise(values: list[Array]) -> tuple[Callable, list[Array]]:
-        return jax.linearize(floats_first, values, has_aux=True)[1:]
-
-    linear, outputs = call(linearise, _chosen(operands, moving))
-    pushed = iter(call(linear, _chosen(tangents, moving)))
-    zeros = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
-    return outputs, [
-        next(pushed) if flag else zero for flag, zero in zip(inexact, zeros, strict=True)
-    ]
-
-
-def _transpose(
-    cotangents: list[Array | ad.Zero], *operands: Array | ad.UndefinedPrimal, program: core.Jaxpr
-) -> list[Array | None]:
-    linear = [ad.is_undefined_primal(operand) for operand in operands]
-    used = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
-    function = _with_rest(partial(_evaluate, program=program), operands, linear)
-    unknown = [operand.aval for operand in operands if isinstance(operand, ad.UndefinedPrimal)]
-    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in cast(list[ShapedArray], unknown)]
-    transposed = jax.linear_transpose(lambda values: _chosen(function(values), used), shapes)
-    pulled = iter(call(transposed, _chosen(cotangents, used))[0])
-    return [next(pulled) if flag else None for flag in linear]
-
-
-def _output_types(program: core.Jaxpr) -> list[ShapedArray]:
-    return [cast(ShapedArray, var.aval) for var in program.outvars]
-
-
-def _chosen(values: Sequence[Item], flags: list[bool]) -> list[Item]:
-    return [value for value, flag in zip(values, flags, strict=True) if flag]
-
-
-def _with_rest(function: Callable, operands: Sequence[object], flags: list[bool]) -> Callable:
-    """`function` of the flagged operands alone, with the rest held at their values."""
-
-    def partly(values: list[Array]) -> list[Array]:
-        fresh = iter(values)
-        return function(*(next(fresh) if f else x for x, f in zip(operands, flags, strict=True)))
-
-    return partly
-
-
-_kernel = core.Primitive("kernel")
-_kernel.multiple_results = True
-_kernel.def_impl(_evaluate)
-_kernel.def_effectful_abstract_eval(
-    lambda *_, program: ([var.aval for var in program.outvars], program.effects)
-)
-mlir.register_lowering(_kernel, mlir.lower_fun(_evaluate))
-mlir.register_lowering(_kernel, mlir.lower_fun(_evaluate_whole), platform="cpu")
-batching.primitive_batchers[_kernel] = _batch
-partial_eval.dce_rules[_kernel] = _prune
-ad.primitive_jvps[_kernel] = _differentiate
-ad.primitive_transposes[_kernel] = _transpose
+    if releases.IS_TESTED:
+        return primitive.call(function, *arguments)
+    # As the primitive does, this hands the function JAX's arrays in place of NumPy's.
+    return jax.jit(function, inline=True)(*arguments)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from accel import filtering
 from accel.model import checks
+from accel.model.calls import public_call
 from accel.model.settings import checked_settings
 from accel.model.twins import Keyed
 from refimpl.methods import Method
@@ -46,6 +47,7 @@ class Tuned:
     marginal_loglik: float
 
 
+@public_call
 def maximise_evidence(
     build: Callable[..., Model],
     start: Mapping[str, ArrayLike],

@@ -6,12 +6,12 @@ from functools import reduce
 from typing import Self, TypeVar, cast
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from accel.model.arrays import JAX, Tree
+from accel.model.tracing import is_traced, is_tracing
 from refimpl.model.arrays import NUMPY, Array, Flags, Namespace
 from refimpl.model.checks.models import checked_model
 from refimpl.model.checks.rows import checked_rows
@@ -23,18 +23,6 @@ from refimpl.models import Model
 
 Fit = TypeVar("Fit", bound=Result)
 Outcome = TypeVar("Outcome", bound=Result | Forecast)
-
-with jax.core.eval_context():
-    _TOP_LEVEL = jax.extend.core.get_opaque_trace_state()
-
-
-def is_tracing() -> bool:
-    """Whether the caller is inside jit, vmap, grad or another transformation."""
-    return jax.extend.core.get_opaque_trace_state() != _TOP_LEVEL
-
-
-def _is_traced(*values: object) -> bool:
-    return any(type(x) is not np.ndarray and isinstance(x, jax.core.Tracer) for x in values)
 
 
 class JaxInspector(Inspector):
@@ -57,11 +45,11 @@ class JaxInspector(Inspector):
         return cls(getattr(belief, "mean", None), inputs)
 
     def namespace(self, *values: object) -> Namespace:
-        return JAX if _is_traced(*values) else NUMPY
+        return JAX if is_traced(*values) else NUMPY
 
     def array(self, name: str, value: object, dtype: DTypeLike | None = None) -> Array:
-        if _is_traced(value) or (
-            isinstance(value, list | tuple) and is_tracing() and _is_traced(*jax.tree.leaves(value))
+        if is_traced(value) or (
+            isinstance(value, list | tuple) and is_tracing() and is_traced(*jax.tree.leaves(value))
         ):
             return jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype or self.dtype))
         return super().array(name, value, dtype)
@@ -69,7 +57,7 @@ class JaxInspector(Inspector):
     def require(
         self, good: bool | Flags, status: Status, name: str, value: ArrayLike, rule: str
     ) -> None:
-        if _is_traced(good):
+        if is_traced(good):
             self.status = first_fault(self.status, jnp.all(good), status)
         else:
             super().require(good, status, name, value, rule)
@@ -109,6 +97,6 @@ def concluded(result: Fit, status: Array) -> Fit:
 
 def reported(result: Outcome) -> Outcome:
     """`result`, unless it is a fault that can be raised."""
-    if not _is_traced(result.status) and result.status:
+    if not is_traced(result.status) and result.status:
         raise Status(int(result.status)).error()
     return result

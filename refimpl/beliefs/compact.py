@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from refimpl.gaussian import Belief, Linearisation, Predictor, Site
 from refimpl.linalg import cholesky, solve
-from refimpl.model.arrays import ABSENT, Array, Matrix, Scalar, Vector
+from refimpl.model.arrays import ABSENT, Array, Matrix, Scalar, Vector, full_product
 from refimpl.model.inspector import whole_number
 from refimpl.model.memory import check_fits
 
@@ -106,7 +106,7 @@ class LowRankGaussian(Compact):
     def covariance(self) -> Matrix:
         """The whole matrix, (d, d). It raises `LimitError` if that would not fit in memory."""
         identity, explained, sds = self._identity(), self._explained(), self.diagonal**0.5
-        return sds[:, None] * (identity - explained.T @ explained) * sds
+        return sds[:, None] * (identity - full_product(explained.T, explained)) * sds
 
     def drift(self, transition: Linearisation) -> "LowRankGaussian":
         # Independent noise keeps the form exactly. With N its share of each new variance:
@@ -153,7 +153,7 @@ class LowRankGaussian(Compact):
     def _explained(self) -> Matrix:
         """E with (I + Z Z')^-1 = I - E' E, in NumPy or in JAX as the factor is."""
         xp, z = self.factor.__array_namespace__(), self.factor
-        inner = xp.eye(self.rank, dtype=z.dtype) + z.mT @ z
+        inner = xp.eye(self.rank, dtype=z.dtype) + full_product(z.mT, z)
         return xp.linalg.solve(xp.linalg.cholesky(inner), z.mT)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from refimpl.gaussian import Belief, Linearisation, Predictor, Site
 from refimpl.linalg import cholesky
-from refimpl.model.arrays import NUMPY, Array, Matrix, Scalar, Vector, as_matrix
+from refimpl.model.arrays import NUMPY, Array, Matrix, Scalar, Vector, as_matrix, full_product
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class SquareRootGaussian(Belief):
     @property
     def covariance(self) -> Matrix:
         """S S', (d, d)."""
-        return self.root @ self.root.mT
+        return full_product(self.root, self.root.mT)
 
     @property
     def variances(self) -> Vector:

@@ -104,6 +104,17 @@ def as_array(value: Scalar) -> Array:
     return np.array(value) if isinstance(value, int | float) else value
 
 
+def full_product(left: Array, right: Array) -> Array:
+    """`left @ right`, for JAX's arrays in full precision, which is not a GPU's default.
+
+    `accel`'s calls see to that themselves. This is for what users compute outside them.
+    """
+    for array in (left, right):
+        if not isinstance(array, np.ndarray):
+            return array.__array_namespace__().matmul(left, right, precision="highest")
+    return left @ right
+
+
 def as_matrix(xp: Namespace, covariance: Array) -> Matrix:
     """A covariance given as a diagonal or a matrix, as a matrix."""
     if covariance.ndim == 2:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import accel
 from accel.fast import kernel
 from accel.filtering import compiled_forward
+from accel.model import releases
 from accel.testing import strategies
 from accel.testing.comparisons import (
     assert_same_gaussian,
@@ -245,6 +246,7 @@ def test_a_users_function_may_use_any_operation():
 def test_loops_are_one_kernel_unless_that_is_turned_off(plain, monkeypatch):
     monkeypatch.setenv("CMGF_PLAIN_LOOPS", "1" if plain else "")
     total = jax.jit(jax.grad(lambda xs: kernel.scan(lambda c, x: (c * x, c), 1.0, xs)[0]))
-    assert ("xla_cpu_small_call" in total.lower(np.ones(3)).as_text()) != plain
+    is_kernel = releases.IS_TESTED and not plain
+    assert ("xla_cpu_small_call" in total.lower(np.ones(3)).as_text()) == is_kernel
     close(total(np.array([2.0, 3, 5])), np.array([15.0, 10, 6]))
     agree_on("filter", Problem(*example_glm(Poisson(), rows=17 + plain)))
