@@ -27,6 +27,8 @@ from accel.model.arrays import JAX, Draws
 from refimpl.gaussian import Belief, Gaussian, Linearisation, Predictor, Site
 from refimpl.model.arrays import ABSENT, Array, Matrix, Scalar, Shape, Vector, as_matrix
 
+_LONGEST_SUM = 32  # XLA splits a longer one into stages, which are slow
+
 
 class Projection(NamedTuple):
     """One row's predictor under a belief N(m, P = S S'), and what `absorb` can use again."""
@@ -62,7 +64,11 @@ def push_forward(belief: Belief, linear: Linearisation) -> Gaussian:
 def project(belief: Belief, inputs: Vector, shape: Shape, offset: Scalar) -> Projection:
     """`Belief.project`, for predictors of `shape` that each have their own block of weights."""
     mean = by_block(belief.mean, inputs, shape) + offset
-    cross = by_block(belief.covariance, inputs, shape).T
+    if not shape and len(inputs) <= _LONGEST_SUM:
+        # Adding up whole rows is quicker than the product, which ends each row in a scalar sum.
+        cross = jnp.sum(inputs[:, None] * belief.covariance, axis=0)
+    else:
+        cross = by_block(belief.covariance, inputs, shape).T
     variance = by_block(cross, inputs, shape)
     variance = symmetrised(variance) if shape else jnp.maximum(variance, 0)
     terms = jnp.sum(inputs**2 * diagonal(belief.covariance).reshape(*shape, -1))
@@ -86,7 +92,8 @@ def absorb(belief: Belief, projection: Projection, site: Site, limit: float) -> 
         covariance = belief.covariance - transposed_dot(reduction, reduction)
         return Gaussian(belief.mean + product(alpha, cross), covariance)
     alpha, beta, _, spread = coefficients(site, projection.predictor)
-    alpha = guarded(alpha, terms, variance, spread, limit)
+    # Guarding beta too makes the update wait for `terms`, so XLA need not copy the covariance.
+    alpha, beta = (guarded(each, terms, variance, spread, limit) for each in (alpha, beta))
     return Gaussian(belief.mean + alpha * cross, belief.covariance - beta * outer(cross, cross))
 
 

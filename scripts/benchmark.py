@@ -51,6 +51,15 @@ def glm() -> None:
             compare(f"{family}, d = {size}, {method}", ours, peer)
 
 
+def widths() -> None:
+    """Logistic regression's last belief, about the width at which rows start to go in blocks."""
+    print_header("EKF, both under jit, 10,000 rows", *COLUMNS)
+    for columns in range(20, 41):
+        ours = measure(jobs.our_compiled_filter, "EKF", 10_000, columns)
+        peer = measure(jobs.dynamax, "last", "Bernoulli", "EKF", 10_000, columns)
+        compare(f"d = {columns}", ours, peer)
+
+
 def blocks() -> None:
     """The blocked filter against the matrix-multiply rate, counting 4 d^2 operations a row."""
     print_header("d = 1000, EKF", "GFLOP/s", "jnp.matmul GFLOP/s", "share")
@@ -96,7 +105,8 @@ def dynamic() -> None:
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (notebook, glm, blocks, extras, laplace, dynamic)}
+    in_order = notebook, glm, widths, blocks, extras, laplace, dynamic
+    sections = {each.__name__: each for each in in_order}
     parser = argparse.ArgumentParser(description="cmgf's speed beside its peers")
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default all")
     names = parser.parse_args().sections or list(sections)

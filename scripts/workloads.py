@@ -88,6 +88,14 @@ def our_filter(family: str, method: str, rows: int, columns: int, options: dict[
     return lambda: run(model, METHODS[method], y, inputs, **settings), rows
 
 
+def our_compiled_filter(method: str, rows: int, columns: int) -> Job:
+    """Logistic regression's last belief, under `jax.jit` as the peer's is."""
+    y, inputs = map(jnp.asarray, data("Bernoulli", rows, columns))
+    model, run = glm("Bernoulli", columns), accel.conditional_moments_filter
+    compiled = jax.jit(partial(run, model, METHODS[method], keep="last", evidence=False))
+    return lambda: compiled(y, inputs), rows
+
+
 def our_smoother(method: str, rows: int, columns: int) -> Job:
     y, inputs = data("Bernoulli", rows, columns)
     model, run = glm("Bernoulli", columns, DRIFT), accel.conditional_moments_smoother

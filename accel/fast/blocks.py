@@ -38,12 +38,16 @@ from refimpl.model.rows import Rows
 from refimpl.models import GLM
 
 FROM_WEIGHTS = 26
+_FROM_STATIC_WEIGHTS = 29  # a row without drift is cheaper on its own, so blocks overtake it later
 LONGEST = 64
 
 
-def block_size(weights: int) -> int:
+def block_size(belief: Belief) -> int:
     """Longer blocks make better products, but the recursion costs their square for every row."""
-    return 16 if weights < 64 else 32 if weights < 400 else LONGEST
+    weights = len(belief.mean)
+    if weights < 64 and isinstance(belief, SquareRootGaussian):
+        return 16  # a root needs a second recursion
+    return 32 if weights < 400 else LONGEST
 
 
 def suits(model: GLM, settings: Settings, belief: Belief, rows: Rows) -> bool:
@@ -54,8 +58,8 @@ def suits(model: GLM, settings: Settings, belief: Belief, rows: Rows) -> bool:
         return False
     walks = isinstance(model.dynamics, RandomWalk) and isinstance(belief, Gaussian)
     return (
-        len(belief.mean) >= FROM_WEIGHTS
-        and len(rows) >= block_size(len(belief.mean))
+        len(belief.mean) >= (FROM_WEIGHTS if walks else _FROM_STATIC_WEIGHTS)
+        and len(rows) >= block_size(belief)
         and "filtered_covariances" not in settings.names
         and (isinstance(model.dynamics, Static) or (walks and rows.noise is None))
     )
@@ -65,7 +69,7 @@ def forward(
     model: GLM, settings: Settings, belief: Belief, rows: Rows, count: int | None = None
 ) -> tuple[Belief, Records]:
     """`accel.filtering.forward`, a block at a time."""
-    size, length = block_size(len(belief.mean)), len(rows)
+    size, length = block_size(belief), len(rows)
     padded = rows.padded(jnp, -(-length // size) * size)
     blocks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), padded)
     belief, records = kernel.scan(
