@@ -13,9 +13,9 @@ from accel.filtering import conditional_moments_filter, predict, update
 from accel.forecasting import forecast, simulate
 from accel.laplace import laplace_approximation
 from accel.model.twins import register_twin
+from accel.paths import conditional_moments_smoother, sample_paths
 from accel.predictive import Predictive, posterior_predictive, sample_predictive
 from accel.propagation import expectation_propagation
-from accel.smoothing import conditional_moments_smoother, sample_paths
 
 __all__ = [
     "AdaptiveResult",

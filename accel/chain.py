@@ -1,106 +1,117 @@
-"""The mirror of `refimpl.chain`. A path is one `Gaussian` with the rows on its first axis."""
+"""The mirror of `refimpl.chain`. `accel.fast.rts` is the quicker way, while it keeps its digits."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from accel import gaussian, models
-from accel.fast import adjoint, kernel
-from accel.gaussian import push_forward
-from accel.linalg import cholesky, identity_like, inverse_cholesky, product
-from accel.model.arrays import Draws, last_of
-from accel.model.settings import Settings
-from refimpl.gaussian import Gaussian, Linearisation, Site
-from refimpl.model.arrays import ABSENT, Array, Flags
+from accel.fast import kernel
+from accel.linalg import dot, identity_like, mapped_root, noise_root, product, triangularised
+from accel.model.arrays import JAX, Draws
+from refimpl.beliefs.square_root import SquareRootGaussian
+from refimpl.beliefs.whitened import Whitened
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
+from refimpl.model.arrays import Array, Matrix, Vector, as_matrix
 from refimpl.model.rows import Rows
-from refimpl.models import Model
+from refimpl.models import GLM
 
-State = TypeVar("State")
+Item = TypeVar("Item")
+
+
+class Link(NamedTuple):
+    """The white variable of the row before, given this row's."""
+
+    gain: Matrix
+    offset: Vector
+    root: Matrix
 
 
 class Chain(NamedTuple):
-    """The posterior over paths: a forward pass, with its sites or where it was linearised."""
+    """The filtered belief and the link at each row, with the rows on their first axis."""
 
-    filtered: Gaussian
-    about: Gaussian | None = None
-    sites: Site | None = None
+    filtered: SquareRootGaussian
+    links: Link
 
-    def marginals(self, model: Model, settings: Settings, rows: Rows) -> Gaussian:
-        """The smoothed belief at each row."""
-        last = last_of(self.filtered)
-        if rows.gaps is None:
-            return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(rows), *x.shape)), last)
-        if self.sites is not None and adjoint.suits(model):
+    def marginals(self) -> tuple[Gaussian, Array]:
+        """The smoothed belief at each row, and its covariance with the next row's."""
 
-            def carefully(later: Gaussian, filtered: Gaussian, next_row: Rows) -> Gaussian:
-                transition = models.transition(model, settings, filtered, next_row)
-                return push_forward(later, reverse(filtered, transition))
+        def step(white: Whitened, link: Link) -> tuple[Whitened, Whitened]:
+            root = triangularised(jnp.hstack([product(link.gain, white.root), link.root]))
+            return Whitened(product(link.gain, white.mean) + link.offset, root), white
 
-            return adjoint.marginals(self.filtered, self.sites, rows, carefully)
-        return self._backward(
-            model, settings, rows, last, lambda later, link, _: push_forward(later, link)
-        )
+        means, roots = self.filtered.mean, self.filtered.root
+        last = Whitened(jnp.zeros_like(means[0]), identity_like(roots))
+        whites = kernel.scan(step, last, self.links, reverse=True)[1]
+        smoothed = dot(roots, whites.root)
+        carried = dot(roots[:-1], dot(self.links.gain, whites.root)[1:])
+        means = means + jnp.sum(roots * whites.mean[:, None], axis=-1)
+        return Gaussian(means, dot(smoothed, smoothed.mT)), dot(carried, smoothed[1:].mT)
 
-    def sample(
-        self, model: Model, settings: Settings, rows: Rows, random: Draws, count: int
-    ) -> Array:
+    def sample(self, random: Draws, count: int) -> Array:
         """Whole paths, (count, rows, d)."""
-        last = gaussian.sample(last_of(self.filtered), random, count)
-        if rows.gaps is None:
-            return jnp.repeat(last[:, None], len(rows), axis=1)
 
-        def draw(later: Array, link: Linearisation, noise: Array) -> Array:
-            scatter = product(noise, cholesky(link.noise).T)
-            return product(later, link.slope.T) + link.offset + scatter
+        def step(whites: Matrix, item: tuple[Link, Matrix]) -> tuple[Matrix, Matrix]:
+            (gain, offset, root), noise = item
+            return product(whites, gain.T) + offset + product(noise, root.T), whites
 
-        noise = random.standard_normal((len(rows), *last.shape))
-        return self._backward(model, settings, rows, last, draw, noise).swapaxes(0, 1)
-
-    def _backward(
-        self,
-        model: Model,
-        settings: Settings,
-        rows: Rows,
-        last: State,
-        move: Callable[[State, Linearisation, Array], State],
-        noise: Array = ABSENT,
-    ) -> State:
-        """Carry `last` from each row to the one before by `move`, and stack the results."""
-
-        def step(
-            state: tuple[State, Rows], item: tuple[Flags, Rows, Gaussian, Gaussian | None, Array]
-        ) -> tuple[tuple[State, Rows], State]:
-            (later, next_row), (is_last, row, filtered, about, noise) = state, item
-
-            def back() -> State:
-                transition = models.transition(model, settings, about or filtered, next_row)
-                return move(later, reverse(filtered, transition), noise)
-
-            current = lax.cond(is_last, lambda: later, back)
-            return (current, row), current
-
-        is_last = jnp.arange(len(rows)) == len(rows) - 1
-        items = is_last, rows, self.filtered, self.about, noise
-        return kernel.scan(step, (last, last_of(rows)), items, reverse=True)[1]
+        rows, size = self.filtered.mean.shape
+        noise = random.standard_normal((rows + 1, count, size))
+        whites = kernel.scan(step, noise[0], (self.links, noise[1:]), reverse=True)[1]
+        return (self.filtered.mean[:, None] + dot(whites, self.filtered.root.mT)).swapaxes(0, 1)
 
 
-def reverse(filtered: Gaussian, transition: Linearisation) -> Linearisation:
-    """The state given the next one."""
-    slope, _, noise = transition
-    identity = identity_like(filtered.covariance)
-    predicted = push_forward(filtered, transition)
-    whiten = inverse_cholesky(predicted.covariance)
-    if isinstance(slope, float):
-        # A random walk: the gain is I - Q (P + Q)^-1, and the covariance is the gain times Q.
-        times_noise = jnp.multiply if noise.ndim == 1 else product
-        gain = (identity - times_noise(product(whiten.T, whiten), noise)).T
-        covariance = times_noise(gain, noise)
-    else:
-        gain = product(whiten.T, product(whiten, product(slope, filtered.covariance))).T
-        rest = identity - product(gain, slope)
-        covariance = product(rest, product(filtered.covariance, rest.T))
-        covariance += product(gain, product(noise, gain.T))
-    return Linearisation(gain, filtered.mean - product(gain, predicted.mean), covariance)
+def linked(
+    prior: Belief,
+    items: Item,
+    transition: Callable[[Belief, Item], Linearisation],
+    observe: Callable[[Belief, Item], Belief],
+) -> Chain:
+    """The chain of a model, with one of the `items` for each row.
+
+    `transition` is given the belief before a row. `observe` is given the joint one over z and u.
+    """
+    size = len(prior.mean)
+
+    def step(
+        belief: SquareRootGaussian, item: Item
+    ) -> tuple[SquareRootGaussian, tuple[SquareRootGaussian, Link]]:
+        slope, offset, noise = transition(belief, item)
+        mean = jnp.pad(product(slope, belief.mean) + offset, (0, size))
+        moved = [mapped_root(slope, belief.root), noise_root(as_matrix(JAX, noise))]
+        root = jnp.block([moved, [identity_like(belief.root), jnp.zeros_like(belief.root)]])
+        joint = observe(SquareRootGaussian(mean, root), item)
+
+        root = triangularised(gaussian.covariance_root(joint))
+        belief = SquareRootGaussian(joint.mean[:size], root[:size, :size])
+        return belief, (belief, Link(root[size:, :size], joint.mean[size:], root[size:, size:]))
+
+    start = SquareRootGaussian(prior.mean, gaussian.covariance_root(prior))
+    return Chain(*kernel.scan(step, start, items)[1])
+
+
+def absorb(model: GLM, joint: Belief, row: Rows, site: Site) -> Belief:
+    """The joint belief times the site of a GLM's row."""
+    size, root = len(model.prior.mean), gaussian.covariance_root(joint)
+    # A root need not be square, and these rows of it are one of z alone.
+    projection = models.project(model, SquareRootGaussian(joint.mean[:size], root[:size]), row)
+    cross = product(root, projection.whitened.T).T
+    return gaussian.absorb(joint, projection._replace(cross=cross), site, jnp.inf)
+
+
+def state_of(joint: Belief) -> SquareRootGaussian:
+    """The belief about z alone."""
+    size = len(joint.mean) // 2
+    root = triangularised(gaussian.covariance_root(joint)[:size])
+    return SquareRootGaussian(joint.mean[:size], root)
+
+
+def padded(slope: Matrix, size: int) -> Matrix:
+    """An observation's slope on z, with the zeros that make it one on z and then u."""
+    return jnp.hstack([slope[:, :size], jnp.zeros_like(slope[:, :size]), slope[:, size:]])
+
+
+def shifted(path: Gaussian) -> Gaussian:
+    """The belief at the row before each row. That of the first is not read."""
+    return jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), path)

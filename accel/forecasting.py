@@ -6,29 +6,33 @@ from typing import Unpack, cast
 
 import jax
 import jax.numpy as jnp
-from numpy.typing import ArrayLike
 
 from accel import gaussian, models
 from accel.fast import kernel
+from accel.fast.covariance import guarded
+from accel.fast.streaming import single_step_form
 from accel.integrators import linearise
+from accel.linalg import is_covariance
 from accel.model import checks
 from accel.model.arrays import JAX, Draws, Key, as_key
 from accel.model.calls import public_call
+from accel.model.programs import DYNAMICS, EMISSION, Traced, one_row, pinned_model, traced
 from accel.model.settings import Settings, checked_settings
 from accel.predictive import Predictive
 from refimpl.gaussian import Belief, Gaussian
 from refimpl.integrators import EKF
 from refimpl.methods import Method
+from refimpl.model.angles import wrapped, wrapped_belief
 from refimpl.model.arrays import Array, Matrix, Vector
 from refimpl.model.checks.beliefs import refuse_compact
 from refimpl.model.checks.models import checked_model
 from refimpl.model.checks.sizes import check_history
 from refimpl.model.checks.steps import checked_state, future_rows, unobserved_rows
 from refimpl.model.errors import Status
-from refimpl.model.functions import count_outputs, emission_moments
+from refimpl.model.functions import emission_moments, unseen_outputs
 from refimpl.model.inspector import whole_number
 from refimpl.model.results import Forecast
-from refimpl.model.rows import RowOptions, Rows
+from refimpl.model.rows import Inputs, RowOptions, Rows
 from refimpl.models import GLM, Model, StateSpaceModel
 
 
@@ -37,7 +41,7 @@ def forecast(
     model: Model,
     belief: Belief,
     steps: int | None = None,
-    inputs: ArrayLike | None = None,
+    inputs: Inputs = None,
     *,
     method: Method | None = None,
     **options: Unpack[RowOptions],
@@ -68,13 +72,14 @@ def forecast(
     InputError
         If an argument is not valid, or the belief is diagonal or low-rank.
     """
-    inspector = checks.JaxInspector.of_belief(belief, inputs)
+    inspector = checks.JaxInspector.of_belief(belief, inputs, isinstance(model, GLM))
     model = checked_model(inspector, model)
     settings = checked_settings(model, method)
     belief = checked_state(inspector, model, belief)
     rows = future_rows(inspector, model, steps, inputs, options)
     refuse_compact(belief, "forecasting")
     check_history("all", whole_number("steps", len(rows), 1), belief)
+    model = pinned_model(model, rows, (*DYNAMICS, *EMISSION))
     return checks.reported(_forecast(model, settings, belief, rows, inspector.status))
 
 
@@ -87,28 +92,32 @@ def _forecast(
         state = Gaussian(belief.mean, belief.covariance)
         return belief, (state, _output(model, settings, belief, row))
 
-    state, output = kernel.scan(step, checks.spoiled(status, belief), rows)[1]
-    status = checks.first_fault(status, jnp.isfinite(output.mean).all(), Status.BREAKDOWN)
+    start = checks.spoiled(status, single_step_form(model, belief))
+    state, output = kernel.scan(step, start, rows)[1]
+    is_sound = jnp.isfinite(output.mean).all() & jnp.isfinite(output.covariance).all()
+    status = checks.first_fault(status, is_sound, Status.BREAKDOWN)
     if isinstance(model, GLM):
         predictive = Predictive(model.family, output.mean, output.covariance, rows.trials)
         return Forecast(state, predictive, status)
-    return Forecast(state, output, status)
+    state = wrapped_belief(state, model.state_angles)
+    return Forecast(state, wrapped_belief(output, model.emission_angles), status)
 
 
 def _output(model: Model, settings: Settings, belief: Belief, row: Rows) -> Gaussian:
     if isinstance(model, GLM):
         return Gaussian(*models.project(model, belief, row).predictor)
     general = cast(StateSpaceModel, model)
-    outputs = count_outputs(JAX, general, row.inputs, belief.mean)
-    moments = emission_moments(JAX, general, row.inputs, outputs)
-    return gaussian.push_forward(belief, linearise(settings.method, moments, belief))
+    y = unseen_outputs(JAX, general, row.inputs, belief.mean)
+    moments = emission_moments(JAX, general, row.inputs, y, belief.mean)
+    linear = linearise(settings.method, moments, belief)
+    return guarded(gaussian.push_forward(belief, linear), is_covariance(linear.noise))
 
 
 @public_call
 def simulate(
     model: Model,
     steps: int | None = None,
-    inputs: ArrayLike | None = None,
+    inputs: Inputs = None,
     *,
     seed: int | Key,
     emit: Callable[..., Array] | None = None,
@@ -144,14 +153,25 @@ def simulate(
     model = checked_model(inspector, model)
     rows = unobserved_rows(inspector, model, steps, inputs, options)
     whole_number("steps", len(rows), 1)
-    return _simulate(model, rows, as_key(seed), emit, inspector.status)
-
-
-@partial(jax.jit, static_argnames="emit")
-def _simulate(
-    model: Model, rows: Rows, key: Key, emit: Callable[..., Array] | None, status: Array
-) -> tuple[Matrix, Array]:
     refuse_compact(model.prior, "simulation")
+    model, key = pinned_model(model, rows, (*DYNAMICS, *EMISSION)), as_key(seed)
+    draw = None if emit is None or isinstance(model, GLM) else _pinned_emit(model, rows, key, emit)
+    return _simulate(model, rows, key, draw, inspector.status)
+
+
+def _pinned_emit(model: Model, rows: Rows, key: Key, emit: Callable[..., Array]) -> Traced:
+    output = jax.eval_shape(partial(_output, model, Settings.of(EKF()), model.prior), one_row(rows))
+
+    def draw(key: Key, output: Gaussian) -> Array:
+        return emit(Draws(key, output.mean.dtype), output.mean, output.covariance)
+
+    return traced("emit", draw, key, output)
+
+
+@jax.jit
+def _simulate(
+    model: Model, rows: Rows, key: Key, emit: Traced | None, status: Array
+) -> tuple[Matrix, Array]:
     settings, nothing = Settings.of(EKF()), jnp.zeros_like(model.prior.covariance)
     random = Draws(key, nothing.dtype)
 
@@ -165,10 +185,9 @@ def _simulate(
         return known, (known.mean, _output(model, settings, known, row))
 
     def draw(key: Key, output: Gaussian) -> Array:
-        random = Draws(key, nothing.dtype)
         if emit is None:
-            return gaussian.sample(output, random, 1)[0]
-        return emit(random, output.mean, output.covariance)
+            return gaussian.sample(output, Draws(key, nothing.dtype), 1)[0]
+        return emit(key, output)
 
     start = Gaussian(model.prior.mean, model.prior.covariance)
     noise = random.standard_normal((len(rows), len(nothing)))
@@ -177,4 +196,5 @@ def _simulate(
         y = model.family.for_rows(rows.trials).sample(JAX, random, outputs.mean)
     else:
         y = jax.vmap(draw)(jax.random.split(random.split(), len(rows)), outputs)
-    return checks.spoiled(status, (states, y.astype(states.dtype)))
+    y = wrapped(y.astype(states.dtype), model.emission_angles)
+    return checks.spoiled(status, (wrapped(states, model.state_angles), y))

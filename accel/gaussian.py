@@ -143,6 +143,12 @@ def covariance_root(belief: Belief) -> Matrix:
 
 
 @singledispatch
+def triangular_root(belief: Belief) -> Matrix:
+    """`Belief.triangular_root`."""
+    return cholesky(belief.covariance)
+
+
+@singledispatch
 def sample(belief: Belief, random: Draws, count: int) -> Matrix:
     """`Belief.sample`."""
     root = covariance_root(belief)

@@ -9,29 +9,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from accel import kalman
-from accel.linalg import diagonal, factorise, inverse_cholesky, product
+from accel import gaussian, kalman
+from accel.linalg import diagonal, factorise, flushed, inverse_cholesky, product, whitener
 from accel.model.arrays import JAX
 from accel.model.settings import Settings
 from accel.model.twins import register_twin, twin_of
+from accel.relinearising import damped_step
 from refimpl.gaussian import Belief, Gaussian, Linearisation, Predictor, Site
 from refimpl.integrators import EKF, SigmaPoints
 from refimpl.methods import Method
+from refimpl.model import quadrature
 from refimpl.model.arrays import Matrix, Vector
 from refimpl.model.checks.rules import checked_linearisation
+from refimpl.model.damping import widened
 from refimpl.model.families.base import Family
 from refimpl.model.families.binary import Bernoulli, Binomial
 from refimpl.model.families.categorical import Categorical
 from refimpl.model.families.counts import Poisson
 from refimpl.model.functions import ConditionalMoments
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 
 Values = TypeVar("Values")
 
 
 def linearise(integrator: Method, moments: ConditionalMoments, belief: Belief) -> Linearisation:
     """`Integrator.linearise`, by the integrator's twin."""
-    linear = twin_of(integrator)(integrator, moments, belief)
+    twin = twin_of(integrator)
+    linear = twin(integrator, moments, belief)
+    if twin in (_by_taylor, _by_sigma_points):
+        return linear
     linear = checked_linearisation(integrator, linear, len(belief.mean))
     # A twin's own NumPy tables are float64, whatever the caller's precision.
     return Linearisation(*(part.astype(belief.mean.dtype) for part in linear))
@@ -44,13 +50,16 @@ def relinearise(
 
     def again(state: tuple[Belief, Linearisation], _: None) -> tuple[tuple, None]:
         about, linear = state
-        about = kalman.damped_step(moments, linear, y, about, kalman.condition(prior, linear, y))
-        return (about, linearise(settings.method, moments, about)), None
+        posterior = kalman.condition(prior, linear, y, is_guarded=False).posterior
+        about = damped_step(moments, linear, y, about, posterior)
+        linear = linearise(settings.method, moments, widened(JAX, about, prior.variances))
+        return (about, linear), None
 
     linear = linearise(settings.method, moments, prior)
     if settings.iterations == 1:
         return linear
-    return lax.scan(again, (prior, linear), length=settings.iterations - 1)[0][1]
+    about: Belief = Gaussian(prior.mean, prior.covariance)
+    return lax.scan(again, (about, linear), length=settings.iterations - 1)[0][1]
 
 
 def site(settings: Settings, likelihood: Likelihood, predictor: Predictor) -> Site:
@@ -99,23 +108,40 @@ def _by_sigma_points(
 ) -> Linearisation:
     rule = integrator.rule(len(belief.mean))
     units, weights, covariance_weights = (table.astype(belief.mean.dtype) for table in rule)
-    root, whiten = factorise(belief.covariance)
+    if isinstance(belief, Gaussian):
+        root, whiten = factorise(belief.covariance)
+    else:
+        root = gaussian.triangular_root(belief)
+        whiten = whitener(root)
     points = belief.mean[:, None] + product(root, units.T)
     means, covariances = at_points(lambda z: (moments.mean(z), moments.covariance(z)), points)
 
     mean = product(means, weights)
     deviations = means - mean[:, None]
     unit_slope = product(deviations, covariance_weights[:, None] * units)
-    slope = product(unit_slope, whiten)
-
     residuals = deviations - product(unit_slope, units.T)
-    misfit = product(residuals * covariance_weights, residuals.T)
+    # Outputs with no noise, and roots that are nearly singular, come only as square roots.
+    if not isinstance(belief, Gaussian):
+        reach = abs(belief.mean) + jnp.sqrt(belief.variances)
+        sizes = abs(means).max(axis=1) + product(abs(jax.jacfwd(moments.mean)(belief.mean)), reach)
+        sizes = jnp.nan_to_num(lax.stop_gradient(sizes), posinf=0)[:, None]
+        residuals = flushed(residuals, sizes * abs(weights).sum())
+        unit_slope = flushed(unit_slope, sizes * (abs(covariance_weights) @ abs(units)))
+    slope = product(unit_slope, whiten)
+    offset = mean - product(slope, belief.mean)
+
     noise = product(covariances, weights)
     if np.any(weights < 0):
         positive = np.maximum(weights, 0)
         cautious = product(covariances, positive / positive.sum())
-        noise = jnp.where(jnp.any(diagonal(noise) < 0), cautious, noise)
-    return Linearisation(slope, mean - product(slope, belief.mean), noise + misfit)
+        variances = noise if noise.ndim == 1 else diagonal(noise)
+        noise = jnp.where(jnp.any(variances < 0), cautious, noise)
+    if noise.ndim == 1:
+        basis = quadrature.misfit_basis(quadrature.Rule(*rule)).astype(mean.dtype)
+        return Linearisation(jnp.hstack([slope, product(residuals, basis)]), offset, noise)
+    return Linearisation(
+        slope, offset, noise + product(residuals * covariance_weights, residuals.T)
+    )
 
 
 register_twin(EKF, _by_taylor)

@@ -1,65 +1,106 @@
 """The mirror of `refimpl.kalman`. Missing components are masked, since shapes are fixed."""
 
-import jax
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import block_diag
 
-from accel.linalg import inverse_cholesky, outer, product, symmetrised
-from refimpl.gaussian import Belief, Gaussian, Linearisation
-from refimpl.model.arrays import Array, Scalar
-from refimpl.model.constants import STEP_LADDER, STEP_SLACK
-from refimpl.model.functions import ConditionalMoments
+from accel import gaussian
+from accel.beliefs import compact
+from accel.fast import covariance
+from accel.linalg import (
+    diagonal,
+    factorise,
+    log_density,
+    mapped_root,
+    noise_root,
+    outer,
+    product,
+    triangularised,
+    whitener,
+)
+from accel.model.arrays import JAX
+from refimpl.beliefs.compact import Compact
+from refimpl.beliefs.square_root import SquareRootGaussian
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
+from refimpl.model.arrays import Array, Vector, as_matrix
+from refimpl.model.constants import GROUP_OUTPUTS, determined_share
 
 
-def condition(belief: Belief, linear: Linearisation, y: Array) -> Gaussian:
-    """The belief given y, whose NaN components are missing, in Joseph's form."""
-    (slope, offset, noise), y = observed_part(linear, y)
-    cross = product(slope, belief.covariance)
-    spread = product(cross, slope.T) + noise
-    if len(y) == 1:
-        gain = cross.T * jnp.where(spread <= 0, 0, 1 / jnp.where(spread <= 0, 1, spread))
-    else:
-        whiten = inverse_cholesky(spread)
-        gain = product(product(whiten, cross).T, whiten)
-    reduced = belief.covariance - product(gain, cross)
-    covariance = reduced - product(product(reduced, slope.T) - product(gain, noise), gain.T)
-    mean = belief.mean + product(gain, y - product(slope, belief.mean) - offset)
-    return Gaussian(mean, symmetrised(covariance))
+class Conditioned(NamedTuple):
+    """`refimpl.kalman.Conditioned`."""
+
+    posterior: Belief
+    log_density: Array
 
 
-def observed_part(linear: Linearisation, y: Array) -> tuple[Linearisation, Array]:
+def condition(
+    belief: Belief, linear: Linearisation, y: Vector, is_guarded: bool = True
+) -> Conditioned:
+    """The belief given y, in the form that it came in.
+
+    A `Gaussian` goes through `accel.fast.covariance`, which watches its precision if `is_guarded`.
+    """
+    seen, (linear, y) = ~jnp.isnan(y), observed_part(linear, y)
+    if isinstance(belief, Gaussian):
+        posterior, score, sound = covariance.condition(belief, linear, y, seen)
+        return Conditioned(covariance.guarded(posterior, sound) if is_guarded else posterior, score)
+    if isinstance(belief, Compact):
+        return _condition_by_site(belief, linear, y)
+    if linear.noise.ndim == 1:
+        return _condition_in_groups(belief, linear, y)
+    return _condition_root(belief, linear, y)
+
+
+def _condition_root(belief: Belief, linear: Linearisation, y: Vector) -> Conditioned:
+    slope, offset, noise = linear
+    outputs, root, scatter = len(y), gaussian.covariance_root(belief), noise_root(noise)
+    nothing = jnp.zeros((len(root), outputs), root.dtype)
+    joint = jnp.block([[mapped_root(slope, root), scatter], [root, nothing]])
+
+    terms = lax.stop_gradient(jnp.hstack([product(abs(slope), abs(root)), scatter]))
+    sizes = jnp.sqrt(jnp.sum(terms**2, axis=1))
+    floors = determined_share(root.dtype) * sizes * (diagonal(scatter) == 0)
+    joint = triangularised(joint, jnp.append(floors, jnp.zeros_like(belief.mean)))
+
+    innovation_root, gain_root = joint[:outputs, :outputs], joint[outputs:, :outputs]
+    innovation, whiten = y - product(slope, belief.mean) - offset, whitener(innovation_root)
+    mean = belief.mean + product(gain_root, product(whiten, innovation))
+    posterior = SquareRootGaussian(mean, joint[outputs:, outputs:])
+    return Conditioned(posterior, log_density(innovation_root, whiten, innovation))
+
+
+def _condition_in_groups(belief: Belief, linear: Linearisation, y: Vector) -> Conditioned:
+    size, shared = len(belief.mean), linear.slope.shape[1] - len(belief.mean)
+    root = block_diag(gaussian.covariance_root(belief), jnp.eye(shared, dtype=y.dtype))
+    joint: Belief = SquareRootGaussian(jnp.pad(belief.mean, (0, shared)), root)
+
+    def grouped(array: Array) -> Array:
+        padding = [(0, -len(y) % GROUP_OUTPUTS)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(-1, GROUP_OUTPUTS, *array.shape[1:])
+
+    def step(joint: Belief, group: list[Array]) -> tuple[Belief, Array]:
+        slope, offset, noise, part = group
+        return _condition_root(joint, Linearisation(slope, offset, as_matrix(JAX, noise)), part)
+
+    joint, scores = lax.scan(step, joint, [grouped(array) for array in (*linear, y)])
+    root = triangularised(gaussian.covariance_root(joint)[:size])
+    return Conditioned(SquareRootGaussian(joint.mean[:size], root), scores.sum())
+
+
+def _condition_by_site(belief: Compact, linear: Linearisation, y: Vector) -> Conditioned:
+    projection = compact.project_on(belief, linear.slope, linear.offset)
+    whiten = whitener(noise_root(linear.noise))
+    precision = product(whiten.T, whiten)
+    posterior = gaussian.absorb(belief, projection, Site(precision, product(precision, y)), jnp.inf)
+    score = log_density(*factorise(projection.variance + linear.noise), y - projection.mean)
+    return Conditioned(posterior, score)
+
+
+def observed_part(linear: Linearisation, y: Vector) -> tuple[Linearisation, Vector]:
     """The model and y, with zeros for the missing components."""
     seen = ~jnp.isnan(y)
     slope, offset = jnp.where(seen[:, None], linear.slope, 0), jnp.where(seen, linear.offset, 0)
-    noise = jnp.where(outer(seen, seen), linear.noise, 0)
+    noise = jnp.where(seen if linear.noise.ndim == 1 else outer(seen, seen), linear.noise, 0)
     return Linearisation(slope, offset, noise), jnp.where(seen, y, 0)
-
-
-def damped_step(
-    moments: ConditionalMoments,
-    linear: Linearisation,
-    y: Array,
-    start: Belief,
-    target: Belief,
-    longest: Scalar = 1.0,
-) -> Gaussian:
-    """Move from `start`, where `linear` was made, toward the posterior `target` that it gave."""
-    seen = ~jnp.isnan(y)
-    part, y = observed_part(linear, y)
-    whiten, move = inverse_cholesky(part.noise), target.mean - start.mean
-    distance = jnp.sum(product(inverse_cholesky(target.covariance), move) ** 2)
-    residual = y - product(part.slope, start.mean) - part.offset
-    origin = moments.mean(start.mean)
-
-    def cost(step: Array) -> Array:
-        change = jnp.where(seen, moments.mean(start.mean + step * move) - origin, 0)
-        true = product(whiten, residual - change)
-        linearised = product(whiten, residual - step * product(part.slope, move))
-        return (1 - step) ** 2 * distance + jnp.sum(true**2) - jnp.sum(linearised**2)
-
-    steps = longest * STEP_LADDER.astype(move.dtype)
-    costs = lax.stop_gradient(jax.vmap(cost)(steps))
-    costs = jnp.where(jnp.isnan(costs), jnp.inf, costs)
-    step = jnp.max(jnp.where(costs <= costs.min() + STEP_SLACK, steps, 0))
-    covariance = (1 - step) * start.covariance + step * target.covariance
-    return Gaussian(start.mean + step * move, covariance)

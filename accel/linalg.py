@@ -1,5 +1,6 @@
 """The mirror of `refimpl.linalg`, with products in forms that fit inside a `kernel`."""
 
+import math
 import operator
 from functools import reduce
 
@@ -8,11 +9,12 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from refimpl.model.arrays import Array
+from refimpl.model.arrays import Array, Flags, Matrix, Scalar, Vector
+from refimpl.model.constants import ROUNDINGS, indefinite_share, most_blur
 
 LIBRARY_REDUCTION = 4096  # from this size up, XLA hands a sum to a library, outside any kernel
 _UNROLLED = 4
-_LAPACK_FROM = 24
+LAPACK_FROM = 24
 
 
 def product(left: Array, right: Array) -> Array:
@@ -34,6 +36,15 @@ def dot(left: Array, right: Array) -> Array:
 def transposed_dot(left: Array, right: Array) -> Array:
     """left' right. The barrier keeps XLA from folding the transpose into a far slower product."""
     return dot(lax.optimization_barrier(left.T), right)
+
+
+def weighted_gram(rows: Matrix, weights: Vector) -> Matrix:
+    """rows diag(weights) rows', for a few long rows, in sums that are short enough for a kernel."""
+    if rows.size >= LIBRARY_REDUCTION or len(rows) >= LAPACK_FROM:
+        return dot(rows * weights, rows.T)
+    if len(rows) * rows.size < LIBRARY_REDUCTION:
+        return jnp.sum((rows * weights)[:, None] * rows, axis=2)
+    return lax.map(lambda row: jnp.sum(rows * row, axis=1), rows * weights)
 
 
 def outer(left: Array, right: Array) -> Array:
@@ -67,7 +78,7 @@ def factorise(matrix: Array) -> tuple[Array, Array]:
     if len(matrix) == 1:
         scale = _inverse_sqrt(matrix, floors)
         return matrix * scale, scale
-    if len(matrix) < _LAPACK_FROM:
+    if len(matrix) < LAPACK_FROM:
         return _eliminate(matrix, floors)
 
     def by_lapack(matrix: Array, _: Array) -> tuple[Array, Array]:
@@ -93,7 +104,7 @@ def whitener(root: Array) -> Array:
     """The inverse of a `cholesky` root, with zero rows for its zero columns."""
     pivots = diagonal(root)
     scales = jnp.where(pivots == 0, 0, 1 / jnp.where(pivots == 0, 1, pivots))
-    if len(root) >= _LAPACK_FROM:
+    if len(root) >= LAPACK_FROM:
         identity = identity_like(root)
         inverse = solve_triangular(root + identity * (pivots == 0), identity, lower=True)
         return inverse * (pivots != 0)[:, None]
@@ -104,6 +115,60 @@ def whitener(root: Array) -> Array:
 
     items = np.arange(len(root), dtype=np.int32), root, identity_like(root), scales
     return lax.scan(substitute, jnp.zeros_like(root), items)[0]
+
+
+def is_covariance(matrix: Array) -> Flags:
+    """Whether a matrix, or a diagonal, is symmetric and positive semi-definite, to rounding."""
+    matrix = lax.stop_gradient(matrix)
+    if matrix.ndim == 1 or len(matrix) == 1:
+        return jnp.all(matrix >= 0)
+    root, scales = cholesky(matrix), jnp.sqrt(abs(diagonal(matrix)))
+    slack = indefinite_share(matrix.dtype) * outer(scales, scales)
+    return jnp.all(abs(product(root, root.T) - matrix) <= slack)
+
+
+def noise_root(noise: Matrix) -> Matrix:
+    """The `cholesky` root of a covariance that came from a model's functions, or else NaN."""
+    return jnp.where(is_covariance(noise), cholesky(noise), jnp.nan)
+
+
+def flushed(sums: Array, terms: Array) -> Array:
+    """The sums, with zeros for those that are only rounding. They keep their gradients."""
+    is_rounding = abs(sums) <= ROUNDINGS * float(jnp.finfo(sums.dtype).eps) * terms
+    return sums - lax.stop_gradient(jnp.where(is_rounding, sums, 0))
+
+
+def mapped_root(slope: Array, root: Matrix) -> Matrix:
+    """slope root, which is a root of the covariance of slope z. The slope may be a scalar."""
+    return flushed(product(slope, root), product(abs(slope), abs(root)))
+
+
+def triangularised(root: Matrix, floors: Scalar = 0.0) -> Matrix:
+    """The `cholesky` root of root root', by Gram-Schmidt on the rows."""
+    size = len(root)
+
+    def step(state: tuple[Matrix, Matrix], item: tuple) -> tuple[tuple[Matrix, Matrix], Vector]:
+        (rest, terms), (index, floor, is_below, first_terms) = state, item
+        remainder = flushed(entry(rest, index), entry(terms, index))
+        scale = _inverse_sqrt(jnp.sum(remainder**2), floor**2)
+        direction = remainder * scale
+        shares = jnp.sum(rest * direction, axis=1)
+        column = flushed(shares, jnp.where(is_below, jnp.sum(terms * abs(direction), axis=1), 0))
+        added = outer(jnp.sum(abs(rest * direction), axis=1), abs(direction))
+        added += outer(abs(column), jnp.minimum(first_terms * scale, most_blur(root.dtype)))
+        return (rest - outer(shares, direction), terms + lax.stop_gradient(added)), column
+
+    floors = jnp.broadcast_to(floors, size).astype(root.dtype)
+    terms = lax.stop_gradient(abs(root))
+    items = np.arange(size, dtype=np.int32), floors, np.tri(size, k=-1, dtype=bool).T, terms
+    return jnp.tril(lax.scan(step, (root, terms), items)[1].T)
+
+
+def log_density(root: Matrix, whiten: Matrix, residuals: Array) -> Array:
+    """log N(residual; 0, root root') along the first axis, over the components that are free."""
+    scales = diagonal(root) * math.sqrt(2 * math.pi)
+    volume = jnp.sum(jnp.log(jnp.where(scales == 0, 1, scales)))
+    return -jnp.sum(product(whiten, residuals) ** 2, axis=0) / 2 - volume
 
 
 def inverse_root(precision: Array) -> Array:

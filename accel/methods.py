@@ -14,7 +14,8 @@ from refimpl.gaussian import Predictor, Site
 from refimpl.methods import MomentMatching
 from refimpl.model.arrays import ABSENT, Array
 from refimpl.model.families.base import Family
-from refimpl.model.rows import Likelihood, Rows
+from refimpl.model.likelihood import Likelihood
+from refimpl.model.rows import Rows
 
 
 def site(settings: Settings, family: Family, row: Rows, predictor: Predictor) -> tuple[Site, Array]:

@@ -1,23 +1,25 @@
 """The mirror of `refimpl.models`. A `row` is `Rows` without their first axis."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, singledispatch
+from typing import cast
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from accel import dynamics, evidence, gaussian, integrators, kalman, methods
-from accel.beliefs import compact
-from accel.fast import kernel
-from accel.linalg import diagonal, identity_like, inverse_cholesky, product
+from accel.fast import covariance, kernel
 from accel.model.arrays import JAX
 from accel.model.settings import Settings
-from accel.recording import row_record
-from refimpl.beliefs.compact import Compact
-from refimpl.gaussian import Belief, Linearisation, Site
+from accel.recording import prediction_records, row_record
+from accel.relinearising import is_ambiguous
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
+from refimpl.integrators import EKF, UKF, GaussHermite, Integrator
 from refimpl.model import functions
 from refimpl.model.arrays import ABSENT, Vector
+from refimpl.model.functions import ConditionalMoments
 from refimpl.model.records import Records
 from refimpl.model.rows import Rows
 from refimpl.models import GLM, Model, StateSpaceModel
@@ -25,18 +27,26 @@ from refimpl.models import GLM, Model, StateSpaceModel
 StandIn = Site | Linearisation
 
 
-def predict(
-    model: Model, settings: Settings, belief: Belief, row: Rows, about: Belief | None = None
-) -> Belief:
-    """`Model.predict`. The dynamics are linearised `about` another belief, if one is given."""
+def predict(model: Model, settings: Settings, belief: Belief, row: Rows) -> Belief:
+    """`Model.predict`."""
     if row.gaps is None:
         return belief
-    return gaussian.drift(belief, transition(model, settings, about or belief, row))
+    return drift(model, settings, belief, transition(model, settings, belief, row))
+
+
+def drift(model: Model, settings: Settings, belief: Belief, linear: Linearisation) -> Belief:
+    """The belief after one of the model's transitions."""
+    if isinstance(model, GLM) or not isinstance(belief, Gaussian):
+        return gaussian.drift(belief, linear)
+    is_ours = type(settings.method) in (EKF, UKF, GaussHermite)
+    return covariance.drift(belief, linear, is_noise_known=is_ours and model.noise is not None)
 
 
 @singledispatch
-def transition(model: Model, settings: Settings, about: Belief, row: Rows) -> Linearisation:
-    """`Model.transition`, which is no move if no time has passed."""
+def transition(
+    model: Model, settings: Settings, about: Belief, row: Rows, after: Belief | None = None
+) -> Linearisation:
+    """`Model.transition`, which is no move if no time has passed. Angles land near `after`."""
     raise NotImplementedError(type(model))
 
 
@@ -49,7 +59,9 @@ def update(
 
 
 @transition.register
-def _glm_transition(model: GLM, settings: Settings, about: Belief, row: Rows) -> Linearisation:
+def _glm_transition(
+    model: GLM, settings: Settings, about: Belief, row: Rows, after: Belief | None = None
+) -> Linearisation:
     return dynamics.transition(model.dynamics, row, model.prior)
 
 
@@ -76,24 +88,38 @@ def project(model: GLM, belief: Belief, row: Rows) -> gaussian.Projection:
 
 @transition.register
 def _state_space_transition(
-    model: StateSpaceModel, settings: Settings, about: Belief, row: Rows
+    model: StateSpaceModel,
+    settings: Settings,
+    about: Belief,
+    row: Rows,
+    after: Belief | None = None,
 ) -> Linearisation:
-    moments = functions.dynamics_moments(JAX, model, row.inputs, row.noise)
-    # Every integrator is exact on dynamics that return their argument.
-    program = jax.make_jaxpr(moments.mean)(about.mean).jaxpr
-    is_still = program.outvars == program.invars
+    def moments_of(model: StateSpaceModel) -> ConditionalMoments:
+        toward = 0.0 if after is None else after.mean
+        return functions.dynamics_moments(JAX, model, row.inputs, row.noise, about.mean, toward)
+
+    # Every integrator is exact on dynamics that return their argument and add a fixed noise.
+    move = moments_of(replace(model, state_angles=())).mean
+    is_still = model.noise is not None and _returns_its_argument(move, about.mean)
     if model.rank is not None:
         if not is_still:
             raise functions.still_state_error()
-        return dynamics.random_walk(row.gaps * model.noise)
+        return dynamics.random_walk(row.gaps * cast(Vector, model.noise))
+    moments = moments_of(model)
     if is_still:
         return dynamics.random_walk(row.gaps * moments.covariance(about.mean))
-    still = identity_like(about.covariance), jnp.zeros_like(about.mean), 0 * about.covariance
+    identity = np.eye(len(about.mean), dtype=about.mean.dtype)
     return lax.cond(
         row.gaps > 0,
         lambda: integrators.linearise(settings.method, moments, about),
-        lambda: Linearisation(*still),
+        lambda: Linearisation(identity, 0 * identity[0], 0 * identity),
     )
+
+
+def _returns_its_argument(function: Callable[[Vector], Vector], example: Vector) -> bool:
+    found: list[bool] = []
+    jax.eval_shape(lambda state: found.append(function(state) is state), example)
+    return found[0]
 
 
 @update.register
@@ -105,22 +131,32 @@ def _state_space_update(
     linear: Linearisation | None = None,
 ) -> tuple[Belief, Records]:
     if linear is None:
-        moments = functions.emission_moments(JAX, model, row.inputs, len(row.y))
-        linear = integrators.relinearise(settings, moments, belief, row.y)
-    negative = diagonal(linear.noise) < 0
-    linear = linear._replace(offset=jnp.where(negative, jnp.nan, linear.offset))
-    if isinstance(belief, Compact):
-        return _condition_by_site(belief, *kalman.observed_part(linear, row.y))
-    posterior = kalman.condition(belief, linear, row.y)
-    if not settings.evidence:
-        return posterior, {}
-    return posterior, evidence.state_space_scores(model, belief, posterior, linear, row)
+        linear = linearised(model, settings, belief, row)
+    posterior, score = kalman.condition(belief, linear, row.y)
+    record = prediction_records(belief, linear, settings.names)
+    record["gaussian_log_predictives"] = score
+    if settings.evidence and model.has_evidence:
+        record["log_predictives"] = score + evidence.log_correction(model, posterior, linear, row)
+    return posterior, record
 
 
-def _condition_by_site(belief: Compact, linear: Linearisation, y: Vector) -> tuple[Belief, Records]:
-    projection = compact.project_on(belief, linear.slope, linear.offset)
-    whiten = inverse_cholesky(linear.noise)
-    precision = product(whiten.T, whiten)
-    site = Site(precision, product(precision, y))
-    score = evidence.log_density(projection.variance + linear.noise, y - projection.mean)
-    return gaussian.absorb(belief, projection, site, jnp.inf), {"gaussian_log_predictives": score}
+def emission(
+    model: StateSpaceModel, settings: Settings, belief: Belief, row: Rows
+) -> ConditionalMoments:
+    """`StateSpaceModel.emission`."""
+    method = cast(Integrator, settings.method)
+    is_diagonal = model.rank is None and method.keeps_diagonal(len(belief.mean), len(row.y))
+    return functions.emission_moments(JAX, model, row.inputs, row.y, belief.mean, is_diagonal)
+
+
+def linearised(
+    model: StateSpaceModel, settings: Settings, belief: Belief, row: Rows
+) -> Linearisation:
+    """The linear model that stands in for a row's emission; see `Smoother.first_step` too."""
+    moments = emission(model, settings, belief, row)
+    linear = integrators.relinearise(settings, moments, belief, row.y)
+    if settings.iterations == 1 or not settings.smooths:
+        return linear
+    posterior = kalman.condition(belief, linear, row.y, is_guarded=False).posterior
+    once = partial(integrators.linearise, settings.method, moments, belief)
+    return lax.cond(is_ambiguous(moments, linear, row.y, belief, posterior), once, lambda: linear)

@@ -38,8 +38,11 @@ class Predictive(PredictorDistribution):
     __doc__ = PredictorDistribution.__doc__
 
     @public_call
-    @jax.jit
     def mean(self) -> Array:
+        return self._mean()
+
+    @jax.jit
+    def _mean(self) -> Array:
         family = self._row_family
         if self._has_many_classes:
             return lax.map(
@@ -53,8 +56,11 @@ class Predictive(PredictorDistribution):
         return self._moments()[0]
 
     @public_call
-    @jax.jit
     def variance(self) -> Array:
+        return self._variance()
+
+    @jax.jit
+    def _variance(self) -> Array:
         if self.family.predictor_shape:
             return self.family.variance(JAX, jnp.log(self.mean()))
         return self._moments()[1]

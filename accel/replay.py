@@ -6,9 +6,9 @@ from typing import cast
 import jax
 import numpy as np
 
-from accel.beliefs.square_root import square_root_of
+from accel.beliefs.square_root import in_form_of, square_root_of
 from accel.propagation import propagate
-from refimpl.gaussian import Belief, Gaussian, Site
+from refimpl.gaussian import Belief, Site
 from refimpl.model.arrays import Array
 from refimpl.model.errors import Status
 from refimpl.model.families.base import Family
@@ -48,7 +48,4 @@ def _revise(
 ) -> tuple[Belief, tuple[Site, Array]]:
     start = square_root_of(belief)
     end = propagate(family, start, rows, sites, TOLERANCE, SWEEPS)
-    revised: Belief = end.change.over(start)
-    if isinstance(belief, Gaussian):
-        revised = Gaussian(revised.mean, revised.covariance)
-    return revised, (end.sites, end.cavity_variances)
+    return in_form_of(belief, end.change.over(start)), (end.sites, end.cavity_variances)

@@ -1,236 +1,161 @@
-"""The mirror of `refimpl.smoothing`, and of the filter's `smooth` and `sample_paths`."""
+"""The mirror of `refimpl.smoothing`. A path is one `Gaussian` with the rows on its first axis."""
 
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple, Unpack, cast
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.typing import ArrayLike
 
-from accel import kalman, methods, models
+from accel import chain, dynamics, kalman, methods, models
 from accel.beliefs.square_root import square_root_of
-from accel.chain import Chain
-from accel.fast import kernel, streaming
-from accel.filtering import compiled_forward, forward
+from accel.fast import kernel, rts
+from accel.filtering import forward
 from accel.integrators import linearise
-from accel.model import checks
-from accel.model.arrays import JAX, Draws, Key, as_key, on_device
-from accel.model.calls import public_call
-from accel.model.settings import Settings, checked_settings
+from accel.model.arrays import JAX
+from accel.model.settings import Settings
 from accel.propagation import divide_out
+from accel.recording import recorded_moves
+from accel.relinearising import damped_step
 from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
-from refimpl.methods import Method
-from refimpl.model.arrays import Array
-from refimpl.model.checks.sizes import check_smoothing
-from refimpl.model.damping import next_damping, toward
-from refimpl.model.errors import Status
-from refimpl.model.functions import ConditionalMoments, emission_moments
-from refimpl.model.inspector import whole_number
-from refimpl.model.records import KEPT, SMOOTHING, Records, recorded_sites
-from refimpl.model.results import SmootherResult, result_of
-from refimpl.model.rows import Inputs, RowOptions, Rows
+from refimpl.model.arrays import Array, Flags, Vector
+from refimpl.model.constants import cancellation_limit
+from refimpl.model.damping import has_settled, next_damping, toward, widened
+from refimpl.model.records import Records, recorded_sites
+from refimpl.model.rows import Rows
 from refimpl.models import GLM, Model, StateSpaceModel
 
 
-@public_call
-def conditional_moments_smoother(
-    model: Model,
-    method: Method | None,
-    y: ArrayLike,
-    inputs: Inputs = None,
-    *,
-    iterations: int = 1,
-    evidence: bool = True,
-    **options: Unpack[RowOptions],
-) -> SmootherResult:
-    """Find the state at each row given all the rows, later ones too.
-
-    Parameters
-    ----------
-    model, method, y, inputs, evidence, **options
-        As for `conditional_moments_filter`.
-    iterations
-        Above 1, the path is refined that many times.
-
-    Returns
-    -------
-    SmootherResult
-        Its filtered fields are those of the first pass.
-
-    Raises
-    ------
-    InputError, NumericalError
-        As for `conditional_moments_filter`. A diagonal or low-rank belief cannot be smoothed.
-    """
-    model, rows, status = checks.prepared(model, y, inputs, options)
-    settings = checked_settings(model, method, iterations, evidence)
-    return checks.reported(smooth_rows(model, settings, rows, status))
-
-
-@public_call
-def sample_paths(
-    model: Model,
-    method: Method | None,
-    y: ArrayLike,
-    inputs: Inputs = None,
-    *,
-    seed: int | Key,
-    count: int = 1,
-    iterations: int = 1,
-    **options: Unpack[RowOptions],
-) -> Array:
-    """Draw whole paths of the state from the smoother's posterior.
-
-    Parameters
-    ----------
-    model, method, y, inputs, iterations, **options
-        As for `conditional_moments_smoother`.
-    seed : int or a JAX key
-    count
-        How many paths to draw.
-
-    Returns
-    -------
-    (count, rows, d)
-        Under jit or vmap, a fault in the values makes them NaN.
-
-    Raises
-    ------
-    InputError, NumericalError
-        As for `conditional_moments_smoother`.
-    """
-    model, rows, status = checks.prepared(model, y, inputs, options)
-    settings = checked_settings(model, method, iterations, evidence=False)
-    first = _first_pass(model, settings, rows, status)
-    settings, count = streaming.lenient(settings, rows), whole_number("count", count, 1)
-    paths = _sample_paths(first, settings, status, as_key(seed), count)
-    if not checks.is_tracing() and not np.isfinite(paths).all():
-        raise Status.BREAKDOWN.error()
-    return paths
-
-
-def smooth_rows(
-    model: Model, settings: Settings, rows: Rows, status: Array, keep: str = "all"
-) -> SmootherResult:
-    """The smoother on `prepared` rows."""
-    first = _first_pass(model, settings, rows, status)
-    # The history goes around the compiled part, which would copy it.
-    history = {name: x for name, x in first.records.items() if name in KEPT[keep]}
-    return replace(_smoothed(first, streaming.lenient(settings, rows), status), **history)
-
-
-class _Pass(NamedTuple):
-    """The forward pass that smoothing starts from."""
+class FirstPass(NamedTuple):
+    """The filter's pass over at least one row, which smoothing starts from."""
 
     model: Model
     rows: Rows
     belief: Belief
     records: Records
+    was_rerun: Flags  # on roots, in compiled code, where the belief cannot show it by its form
 
 
-def _first_pass(model: Model, settings: Settings, rows: Rows, status: Array) -> _Pass:
-    check_smoothing(len(rows), model.prior)
-    settings = replace(settings, names=SMOOTHING)
-    if checks.is_tracing():
-        start = checks.spoiled(status, streaming.suited_form(model, model.prior))
-        belief, records = compiled_forward(model, streaming.lenient(settings, rows), start, rows)
-    else:
-        belief, records = on_device(streaming.eagerly(compiled_forward, model, settings, rows))
-    return _Pass(model, rows, belief, records)
+class Linear(NamedTuple):
+    """A model made linear: each row's stand-in, and the path to linearise its moves about."""
+
+    stand_ins: models.StandIn
+    about: Gaussian | None = None
 
 
-@partial(jax.jit, static_argnames="settings")
-def _smoothed(first: _Pass, settings: Settings, status: Array) -> SmootherResult:
-    model, rows, belief, records = first
-    path = _filtered(records)
-    if len(rows):
-        path = _chain(first, settings).marginals(model, settings, rows)
-        if settings.iterations > 1:
-            belief = Gaussian(path.mean[-1], path.covariance[-1])
-    result = result_of(SmootherResult, belief, records, "last")
-    result = replace(result, smoothed_means=path.mean, smoothed_covariances=path.covariance)
-    status = checks.first_fault(status, jnp.isfinite(path.mean[:1]).all(), Status.BREAKDOWN)
-    return checks.concluded(result, status)
+class _Iteration(NamedTuple):
+    linear: Linear
+    path: Gaussian
+    damping: Array
+    residual: Array
+    converged: Flags
 
 
-@partial(jax.jit, static_argnames=("settings", "count"))
-def _sample_paths(first: _Pass, settings: Settings, status: Array, key: Key, count: int) -> Array:
-    model, rows, belief, _ = first
-    if not len(rows):
-        return jnp.zeros((count, 0, len(belief.mean)), belief.mean.dtype)
-    random = Draws(key, belief.mean.dtype)
-    paths = _chain(first, settings).sample(model, settings, rows, random, count)
-    return checks.spoiled(status, paths)
+_Item = tuple[Rows, models.StandIn | None, Gaussian | None, Gaussian | None]
 
 
-def _chain(first: _Pass, settings: Settings) -> Chain:
-    """The posterior over paths, from a forward pass over at least one row."""
-    model, rows, belief, records = first
-    chain = Chain(_filtered(records))
-    if isinstance(model, GLM):
-        chain = chain._replace(sites=recorded_sites(records))
-    if settings.iterations == 1:
-        return chain
-    # Later passes hold the belief in the form that the first one ended in.
-    start = model.prior if isinstance(belief, Gaussian) else square_root_of(model.prior)
-    settings = replace(settings, evidence=False, names=SMOOTHING)
-    if isinstance(model, GLM):
-        return _with_revised_sites(model, settings, start, rows, chain)
-    return _relinearised(cast(StateSpaceModel, model), settings, start, rows, chain)
+@dataclass(frozen=True)
+class Smoother:
+    """Smooths by `accel.chain` if it `is_rooted`, or else by `accel.fast.rts`."""
 
+    first: FirstPass
+    settings: Settings
+    is_rooted: bool
 
-def _filtered(records: Records) -> Gaussian:
-    return Gaussian(records["filtered_means"], records["filtered_covariances"])
+    def chain(self, linear: Linear | None) -> chain.Chain | rts.Chain:
+        """The posterior over paths of this linear model or, with None, of the first pass's."""
+        model, rows, belief, records, _ = self.first
+        stand_ins, about = linear or (None, None)
+        if isinstance(model, GLM) and stand_ins is None:
+            stand_ins = recorded_sites(records)
+        if self.is_rooted:
+            items = rows, stand_ins, about and chain.shifted(about), about
+            return chain.linked(model.prior, items, self._transition, self._observe)
+        if linear is not None:
+            # Later passes hold the belief in the form that the first one ended in.
+            start = model.prior if isinstance(belief, Gaussian) else square_root_of(model.prior)
+            names = "filtered_means", "filtered_covariances"
+            limit = cancellation_limit(rows.y.dtype)
+            settings = replace(self.settings, names=names, cancellation_limit=limit)
+            records = forward(model, settings, start, rows, stand_ins, about)[1]
+        filtered = Gaussian(records["filtered_means"], records["filtered_covariances"])
+        sites = stand_ins if isinstance(stand_ins, Site) else None
+        return rts.Chain(model, self.settings, rows, filtered, recorded_moves(records), sites)
 
+    def iterated(self) -> tuple[Linear | None, Flags | None]:
+        """The linear model that the iterations end at, and whether they converged."""
+        if self.settings.iterations == 1:
+            return None, None
+        path = self.chain(None).marginals()[0]
+        if isinstance(self.first.model, GLM):
+            linear, sweep = Linear(recorded_sites(self.first.records)), self._revise_sites
+        else:
+            linear, sweep = self._linearised(path), self._relinearise
+        one = np.ones((), path.mean.dtype)
+        start = _Iteration(linear, path, one, one * np.inf, np.array(False))
+        end = lax.fori_loop(1, self.settings.iterations, lambda _, state: sweep(state), start)
+        return end.linear, end.converged
 
-def _with_revised_sites(
-    model: GLM, settings: Settings, start: Belief, rows: Rows, first: Chain
-) -> Chain:
-    def sweep(_: int, state: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
-        chain, damping, last_residual = state
-        sites, path = cast(Site, chain.sites), chain.marginals(model, settings, rows)
-        predictors = kernel.map_rows(lambda *row: models.project(model, *row).predictor, path, rows)
-        proposed, _log_z = methods.sites(
-            model.family, rows, divide_out(sites, predictors)[-1], settings
+    def _transition(self, belief: Belief, item: _Item) -> Linearisation:
+        row, _, before, after = item
+        if row.gaps is None:
+            return dynamics.random_walk(jnp.zeros_like(belief.mean))
+        return models.transition(self.first.model, self.settings, before or belief, row, after)
+
+    def _observe(self, joint: Belief, item: _Item) -> Belief:
+        model, (row, stand_in, _, _) = self.first.model, item
+        size = len(model.prior.mean)
+        if isinstance(model, GLM):
+            return chain.absorb(model, joint, row, cast(Site, stand_in))
+        linear = cast(Linearisation | None, stand_in)
+        if linear is None:
+            general = cast(StateSpaceModel, model)
+            linear = models.linearised(general, self.settings, chain.state_of(joint), row)
+        linear = linear._replace(slope=chain.padded(linear.slope, size))
+        return kalman.condition(joint, linear, row.y).posterior
+
+    def _revise_sites(self, state: _Iteration) -> _Iteration:
+        model, rows = cast(GLM, self.first.model), self.first.rows
+        sites = cast(Site, state.linear.stand_ins)
+        predictors = kernel.map_rows(
+            lambda belief, row: models.project(model, belief, row).predictor, state.path, rows
         )
+        cavities = divide_out(sites, predictors)[-1]
+        proposed, _ = methods.sites(model.family, rows, cavities, self.settings)
         residual = jnp.sum(abs(predictors.variance * (proposed.precision - sites.precision)))
-        damping = next_damping(JAX, damping, residual, last_residual)
-        sites = toward(sites, proposed, damping)
-        records = forward(model, settings, start, rows, sites)[1]
-        return Chain(_filtered(records), sites=sites), damping, residual
+        damping = next_damping(JAX, state.damping, residual, state.residual)
 
-    one = np.ones((), start.mean.dtype)
-    return lax.fori_loop(1, settings.iterations, sweep, (first, one, one * np.inf))[0]
+        linear = Linear(toward(sites, proposed, damping))
+        path = self.chain(linear).marginals()[0]
+        converged = has_settled(JAX, _squared_moves(state.path, path) / damping**2)
+        return _Iteration(linear, path, damping, residual, converged)
+
+    def _linearised(self, path: Gaussian) -> Linear:
+        model, rows = cast(StateSpaceModel, self.first.model), self.first.rows
+
+        def of_row(belief: Gaussian, variances: Vector, row: Rows) -> Linear:
+            about = widened(JAX, belief, variances)
+            moments = models.emission(model, self.settings, belief, row)
+            return Linear(linearise(self.settings.method, moments, about), about)
+
+        covariances = self.first.records["predicted_covariances"]
+        return kernel.map_rows(of_row, path, covariances.diagonal(axis1=1, axis2=2), rows)
+
+    def _relinearise(self, state: _Iteration) -> _Iteration:
+        model, rows = cast(StateSpaceModel, self.first.model), self.first.rows
+        linear = self._linearised(state.path)
+        targets = self.chain(linear).marginals()[0]
+        moves = _squared_moves(state.path, targets)
+        damping = next_damping(JAX, state.damping, moves.sum(), state.residual)
+
+        def step(row: Rows, emission: Linearisation, old: Gaussian, new: Gaussian) -> Gaussian:
+            moments = models.emission(model, self.settings, old, row)
+            return damped_step(moments, emission, row.y, old, new, damping)
+
+        path = kernel.map_rows(step, rows, linear.stand_ins, state.path, targets)
+        return _Iteration(linear, path, damping, moves.sum(), has_settled(JAX, moves))
 
 
-def _relinearised(
-    model: StateSpaceModel, settings: Settings, start: Belief, rows: Rows, first: Chain
-) -> Chain:
-    def moments(row: Rows) -> ConditionalMoments:
-        return emission_moments(JAX, model, row.inputs, len(row.y))
-
-    def emission(row: Rows, about: Gaussian) -> Linearisation:
-        return linearise(settings.method, moments(row), about)
-
-    def sweep(
-        _: int, state: tuple[Chain, Gaussian, Array, Array]
-    ) -> tuple[Chain, Gaussian, Array, Array]:
-        _chain_before, path, damping, last_residual = state
-        emissions = kernel.map_rows(emission, rows, path)
-        chain = Chain(_filtered(forward(model, settings, start, rows, emissions, path)[1]), path)
-        targets = chain.marginals(model, settings, rows)
-        variances = jnp.where(targets.variances > 0, targets.variances, jnp.inf)
-        residual = jnp.sum(lax.stop_gradient((targets.mean - path.mean) ** 2 / variances))
-        damping = next_damping(JAX, damping, residual, last_residual)
-
-        def step(row: Rows, linear: Linearisation, old: Gaussian, new: Gaussian) -> Gaussian:
-            return kalman.damped_step(moments(row), linear, row.y, old, new, damping)
-
-        return chain, kernel.map_rows(step, rows, emissions, path, targets), damping, residual
-
-    one, path = np.ones((), start.mean.dtype), first.marginals(model, settings, rows)
-    state = Chain(first.filtered, path), path, one, one * np.inf
-    return lax.fori_loop(1, settings.iterations, sweep, state)[0]
+def _squared_moves(old: Gaussian, new: Gaussian) -> Array:
+    variances = jnp.where(new.variances > 0, new.variances, jnp.inf)
+    return lax.stop_gradient((new.mean - old.mean) ** 2 / variances)

@@ -35,9 +35,10 @@ from refimpl.model.families.categorical import Categorical
 from refimpl.model.families.counts import NegativeBinomial, Poisson
 from refimpl.model.families.normal import Normal
 from refimpl.model.functions import ConditionalMoments
+from refimpl.model.likelihood import Likelihood
 from refimpl.model.quadrature import Rule
 from refimpl.model.results import FilterResult, FitResult, Forecast, SmootherResult
-from refimpl.model.rows import Likelihood, Row, RowOptions
+from refimpl.model.rows import Row, RowOptions
 from refimpl.models import GLM, StateSpaceModel, Update
 from refimpl.predictive import Predictive, posterior_predictive, sample_predictive
 from refimpl.propagation import ExpectationPropagation

@@ -13,18 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl import replay, smoothing
-from refimpl.chain import Chain
 from refimpl.gaussian import Belief
 from refimpl.methods import Method
+from refimpl.model.angles import wrapped, wrapped_belief
 from refimpl.model.arrays import Array, Seed
 from refimpl.model.checks.models import checked_method, checked_model
 from refimpl.model.checks.rows import checked_rows
-from refimpl.model.checks.sizes import check_history, check_smoothing
+from refimpl.model.checks.sizes import check_filtering, check_smoothing
 from refimpl.model.checks.steps import checked_observation, checked_step
 from refimpl.model.errors import Status
 from refimpl.model.inspector import Inspector, whole_number
-from refimpl.model.records import KEPT, SMOOTHING, WITHOUT_BELIEFS, Keep, Records
-from refimpl.model.results import FilterResult, SmootherResult, result_of
+from refimpl.model.records import KEPT, WITHOUT_BELIEFS, Keep, Records
+from refimpl.model.results import FilterResult, SmootherResult, result_of, with_angles_wrapped
 from refimpl.model.rows import Inputs, Row, RowOptions, Rows
 from refimpl.models import Model, Update
 from refimpl.recording import Recorder, recorder_for
@@ -109,7 +109,7 @@ class ConditionalMomentsFilter:
             The observations, with NaN where one is missing.
         inputs : (rows, p), optional
             A GLM's columns, as an array or a SciPy sparse array. For a `StateSpaceModel`, each
-            row may have any shape.
+            row may have any shape, and they may be a dict or a tuple of such arrays.
         keep : "all", "variances", "predictions" or "last"
             How much of the history to store; see `FilterResult`.
         evidence
@@ -130,7 +130,7 @@ class ConditionalMomentsFilter:
         """
         model = self.model
         rows = checked_rows(Inspector(), model, y, inputs, options, keep in WITHOUT_BELIEFS)
-        check_history(keep, len(rows), model.prior)
+        check_filtering(keep, len(rows), model)
 
         def run(belief: Belief, rows: Rows, names: tuple[str, ...]) -> tuple[Belief, Records]:
             return forward(self.step, belief, rows, recorder_for(model, rows, names, evidence))
@@ -139,12 +139,12 @@ class ConditionalMomentsFilter:
             belief, records = replay.with_replay(run, model, rows, KEPT[keep], self.replay)
         else:
             belief, records = run(model.prior, rows, KEPT[keep])
-        return result_of(FilterResult, belief, records, keep)
+        return with_angles_wrapped(model, result_of(FilterResult, belief, records, keep))
 
     def predict(
         self,
         belief: Belief,
-        inputs: ArrayLike | None = None,
+        inputs: Inputs = None,
         *,
         elapsed: float = 1.0,
         step: int | None = None,
@@ -173,13 +173,13 @@ class ConditionalMomentsFilter:
         """
         belief, rows = checked_step(Inspector(), self.model, belief, inputs, elapsed, step)
         (row,) = rows
-        return self.model.predict(belief, row, self.method)
+        return wrapped_belief(self.model.predict(belief, row, self.method), self.model.state_angles)
 
     def update(
         self,
         belief: Belief,
         y: ArrayLike,
-        inputs: ArrayLike | None = None,
+        inputs: Inputs = None,
         **options: Unpack[RowOptions],
     ) -> Belief:
         """Learn from one observation, for callers who go one row at a time.
@@ -205,7 +205,8 @@ class ConditionalMomentsFilter:
         model, belief, rows = checked_observation(
             Inspector(), self.model, belief, y, inputs, options
         )
-        return forward(self.step, belief, rows, recorder_for(model, rows, (), False))[0]
+        belief, _ = forward(self.step, belief, rows, recorder_for(model, rows, (), False))
+        return wrapped_belief(belief, model.state_angles)
 
     def smooth(
         self,
@@ -232,8 +233,8 @@ class ConditionalMomentsFilter:
         InputError, NumericalError
             As for `filter`. A diagonal or low-rank belief cannot be smoothed.
         """
-        run, chain = self._backward(y, inputs, evidence, options)
-        return smoothing.result(run, chain, self.iterations)
+        run, smoothed = self._backward(y, inputs, evidence, options)
+        return with_angles_wrapped(self.model, smoothing.result(run, smoothed))
 
     def sample_paths(
         self,
@@ -264,22 +265,26 @@ class ConditionalMomentsFilter:
             As for `smooth`.
         """
         whole_number("count", count, 1)
-        _, chain = self._backward(y, inputs, False, options)
-        if chain is None:
+        _, smoothed = self._backward(y, inputs, False, options)
+        if smoothed is None:
             return np.empty((count, 0, len(self.model.prior.mean)))
-        return chain.sample(np.random.default_rng(seed), count)
+        paths = smoothed.chain.sample(np.random.default_rng(seed), count)
+        return wrapped(paths, self.model.state_angles)
 
     def _backward(
         self, y: ArrayLike, inputs: Inputs, evidence: bool, options: RowOptions
-    ) -> tuple[SmootherResult, Chain | None]:
+    ) -> tuple[SmootherResult, smoothing.Smoothed | None]:
         """The forward pass, and the posterior over paths if there are any rows."""
         model = self.model
         rows = checked_rows(Inspector(), model, y, inputs, options)
-        check_smoothing(len(rows), model.prior)
+        check_smoothing(len(rows), model)
+        smoother = smoothing.Smoother(model, self.method, self.iterations, list(rows))
+        updates: list[Update] = []
 
-        def run(step: Step, evidence: bool = False) -> tuple[Belief, Records]:
-            return forward(step, model.prior, rows, recorder_for(model, rows, SMOOTHING, evidence))
+        def step(belief: Belief, row: Row) -> Update:
+            updates.append(smoother.first_step(belief, row))
+            return updates[-1]
 
-        belief, records = run(self.step, evidence)
-        chain = smoothing.Smoother(model, self.method, self.iterations, rows, run).chain(records)
-        return result_of(SmootherResult, belief, records, "all"), chain
+        recorder = recorder_for(model, rows, KEPT["all"], evidence)
+        run = result_of(SmootherResult, *forward(step, model.prior, rows, recorder), "all")
+        return run, smoother.smoothed(updates) if updates else None

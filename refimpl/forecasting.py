@@ -4,20 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Unpack, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from refimpl.gaussian import Belief, Gaussian
 from refimpl.integrators import EKF, Integrator
+from refimpl.linalg import noise_root
 from refimpl.methods import Method
+from refimpl.model.angles import wrapped, wrapped_belief
 from refimpl.model.arrays import NUMPY, Array, Matrix, Seed
 from refimpl.model.checks.beliefs import refuse_compact
 from refimpl.model.checks.models import checked_method, checked_model
 from refimpl.model.checks.sizes import check_history
 from refimpl.model.checks.steps import checked_state, future_rows, unobserved_rows
-from refimpl.model.functions import count_outputs, emission_moments
+from refimpl.model.functions import emission_moments, unseen_outputs
 from refimpl.model.inspector import Inspector, whole_number
 from refimpl.model.results import Forecast
-from refimpl.model.rows import Row, RowOptions
+from refimpl.model.rows import Inputs, Row, RowOptions
 from refimpl.models import GLM, Model, StateSpaceModel
 from refimpl.predictive import Predictive
 
@@ -26,7 +27,7 @@ def forecast(
     model: Model,
     belief: Belief,
     steps: int | None = None,
-    inputs: ArrayLike | None = None,
+    inputs: Inputs = None,
     *,
     method: Method | None = None,
     **options: Unpack[RowOptions],
@@ -73,13 +74,15 @@ def forecast(
     if isinstance(model, GLM):
         predictive = Predictive(model.family, output.mean, output.covariance, rows.trials)
         return Forecast(state, predictive)
-    return Forecast(state, output)
+    return Forecast(
+        wrapped_belief(state, model.state_angles), wrapped_belief(output, model.emission_angles)
+    )
 
 
 def simulate(
     model: Model,
     steps: int | None = None,
-    inputs: ArrayLike | None = None,
+    inputs: Inputs = None,
     *,
     seed: Seed,
     emit: Callable[..., Array] | None = None,
@@ -130,7 +133,9 @@ def simulate(
             y = emit(random, output.mean, output.covariance)
         states.append(state)
         observations.append(y)
-    return np.array(states), np.array(observations)
+    return wrapped(np.array(states), model.state_angles), wrapped(
+        np.array(observations), model.emission_angles
+    )
 
 
 def _output(model: Model, method: Method, belief: Belief, row: Row) -> Gaussian:
@@ -138,9 +143,10 @@ def _output(model: Model, method: Method, belief: Belief, row: Row) -> Gaussian:
     if isinstance(model, GLM):
         return Gaussian(*belief.project(model.design(row.x), row.offset))
     general = cast(StateSpaceModel, model)
-    outputs = count_outputs(NUMPY, general, row.x, belief.mean)
-    moments = emission_moments(NUMPY, general, row.x, outputs)
+    y = unseen_outputs(NUMPY, general, row.x, belief.mean)
+    moments = emission_moments(NUMPY, general, row.x, y, belief.mean)
     linear = cast(Integrator, method).linearise(moments, belief)
+    noise_root(linear.noise)  # it must have one
     return Gaussian(belief.mean, belief.covariance).drift(linear)
 
 

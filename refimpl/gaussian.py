@@ -59,7 +59,8 @@ class Linearisation(NamedTuple):
         Where y is the next state, a scalar stands for that multiple of the identity.
     offset : (m,)
     noise : (m, m)
-        Where y is the next state, a vector stands for a diagonal matrix.
+        A vector stands for a diagonal matrix. An observation's slope may then have further
+        columns, on standard normal variables that are the noise which its outputs share.
     """
 
     slope: Array
@@ -162,6 +163,16 @@ class Belief(Node, ABC):
         -------
         (d, d)
             A matrix S for which S S' is the covariance.
+        """
+        return cholesky(self.covariance)
+
+    def triangular_root(self) -> Matrix:
+        """Find the Cholesky root of the covariance, which may be singular.
+
+        Returns
+        -------
+        (d, d)
+            The lower-triangular L for which L L' is the covariance.
         """
         return cholesky(self.covariance)
 

@@ -16,23 +16,25 @@ Read `kalman` next.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from refimpl import kalman
+from refimpl import differences, kalman
 from refimpl.gaussian import Belief, Gaussian, Linearisation, Predictor, Site
-from refimpl.linalg import cholesky, whitener
+from refimpl.linalg import cholesky, flushed, whitener
 from refimpl.methods import Method
 from refimpl.model import quadrature
-from refimpl.model.arrays import NUMPY, Matrix, Vector
+from refimpl.model.arrays import NUMPY, Vector
+from refimpl.model.constants import MANY_OUTPUTS
+from refimpl.model.damping import widened
 from refimpl.model.errors import LimitError
 from refimpl.model.functions import ConditionalMoments
 from refimpl.model.inspector import whole_number
+from refimpl.model.likelihood import Likelihood
 from refimpl.model.quadrature import Rule
-from refimpl.model.rows import Likelihood
+from refimpl.relinearising import damped_step
 
 
 class Integrator(Method):
@@ -83,9 +85,9 @@ class Integrator(Method):
         about = prior
         linear = self.linearise(moments, about)
         for _ in range(iterations - 1):
-            posterior = kalman.condition(prior, linear, y)
-            about = kalman.damped_step(moments, linear, y, about, posterior)
-            linear = self.linearise(moments, about)
+            posterior = kalman.condition(prior, linear, y).posterior
+            about = damped_step(moments, linear, y, about, posterior)
+            linear = self.linearise(moments, widened(NUMPY, about, prior.variances))
         return linear
 
     def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
@@ -107,6 +109,28 @@ class Integrator(Method):
         shift = (slope.T @ residual).reshape(np.shape(predictor.mean))
         return Site(precision, shift)
 
+    def keeps_diagonal(self, dimension: int, outputs: int) -> bool:
+        """Say whether independent noise is to reach `linearise` as a diagonal, and not a matrix.
+
+        Many outputs then cost time in proportion to their number. It is never so for a `linearise`
+        of your own.
+
+        Parameters
+        ----------
+        dimension, outputs
+            The lengths of z and of y.
+
+        Returns
+        -------
+        bool
+        """
+        if outputs < MANY_OUTPUTS:
+            return False
+        if isinstance(self, SigmaPoints) and type(self).linearise is SigmaPoints.linearise:
+            # The outputs share one variable of noise for about each point.
+            return len(self.rule(dimension).weights) <= outputs
+        return type(self).linearise is EKF.linearise
+
 
 @dataclass(frozen=True)
 class EKF(Integrator):
@@ -117,7 +141,7 @@ class EKF(Integrator):
 
     def linearise(self, moments: ConditionalMoments, belief: Belief) -> Linearisation:
         if moments.jacobian is None:
-            slope = _central_differences(moments.mean, belief)
+            slope = differences.jacobian(moments.mean, belief)
         else:
             slope = moments.jacobian(belief.mean)
         offset = moments.mean(belief.mean) - slope @ belief.mean
@@ -148,25 +172,37 @@ class SigmaPoints(Integrator):
         """
 
     def linearise(self, moments: ConditionalMoments, belief: Belief) -> Linearisation:
-        units, weights, covariance_weights = self.rule(len(belief.mean))
-        root = cholesky(belief.covariance)
+        units, weights, covariance_weights = rule = self.rule(len(belief.mean))
+        root = belief.triangular_root()
         points = belief.mean + units @ root.T
         means = np.array(list(map(moments.mean, points)))
         covariances = np.array(list(map(moments.covariance, points)))
 
+        noise = np.tensordot(weights, covariances, axes=1)
+        variances = noise if noise.ndim == 1 else noise.diagonal()
+        if np.any(variances < 0):
+            # Only a negative weight can do this to true covariances: leave those points out.
+            noise = np.average(covariances, axis=0, weights=np.maximum(weights, 0))
+
         # Regress E[y | z] on the units u, whose covariance is I.
         mean = weights @ means
         unit_slope = (covariance_weights * (means - mean).T) @ units
+        residuals = means - mean - units @ unit_slope.T
+
+        # A nearly singular L^-1 would magnify rounding, and so would an output with no noise.
+        sizes = abs(means).max(axis=0)
+        if np.any(variances == 0):
+            sizes = sizes + differences.term_sizes(moments.mean, belief)
+            residuals = flushed(residuals, sizes * abs(weights).sum())
+        unit_slope = flushed(unit_slope, np.outer(sizes, abs(covariance_weights) @ abs(units)))
         slope = unit_slope @ whitener(root)  # the whitener is L^-1
+        offset = mean - slope @ belief.mean
 
         # Cov[y] - slope P slope' would cancel. It is E[Cov[y | z]] plus the regression's misfit.
-        residuals = means - mean - units @ unit_slope.T
-        misfit = (covariance_weights * residuals.T) @ residuals
-        noise = np.tensordot(weights, covariances, axes=1)
-        if np.any(noise.diagonal() < 0):
-            # Only a negative weight can do this to true covariances: leave those points out.
-            noise = np.average(covariances, axis=0, weights=np.maximum(weights, 0))
-        return Linearisation(slope, mean - slope @ belief.mean, noise + misfit)
+        if noise.ndim == 1:  # see `keeps_diagonal`
+            shared = residuals.T @ quadrature.misfit_basis(Rule(*rule))
+            return Linearisation(np.hstack([slope, shared]), offset, noise)
+        return Linearisation(slope, offset, noise + (covariance_weights * residuals.T) @ residuals)
 
 
 @dataclass(frozen=True)
@@ -222,16 +258,3 @@ class GaussHermite(SigmaPoints):
 
     def rule(self, dimension: int) -> Rule:
         return quadrature.hermite_grid(int(self.order), dimension)
-
-
-def _central_differences(function: Callable[[Vector], Vector], belief: Belief) -> Matrix:
-    """The Jacobian at the mean, with steps that follow each variable's own scale."""
-    scales = np.maximum(abs(belief.mean), np.sqrt(abs(belief.variances)))
-    columns = []
-    for index, scale in enumerate(scales):
-        above, below = belief.mean.copy(), belief.mean.copy()
-        step = np.finfo(float).eps ** (1 / 3) * (scale or 1.0)
-        above[index] += step
-        below[index] -= step
-        columns.append((function(above) - function(below)) / (above[index] - below[index]))
-    return np.column_stack(columns)

@@ -31,8 +31,9 @@ from refimpl.model.constants import LINE_SEARCH_HALVINGS, NEWTON_BASIN
 from refimpl.model.errors import Status
 from refimpl.model.families.base import Family
 from refimpl.model.inspector import Inspector, whole_number
+from refimpl.model.likelihood import Likelihood
 from refimpl.model.results import FitResult
-from refimpl.model.rows import Inputs, Likelihood, RowOptions, Rows
+from refimpl.model.rows import Inputs, RowOptions, Rows
 from refimpl.models import GLM
 
 

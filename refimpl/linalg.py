@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from refimpl.model.arrays import Array, Matrix
+from refimpl.model.arrays import Array, Matrix, Scalar
+from refimpl.model.constants import ROUNDINGS, indefinite_share, most_blur
 from refimpl.model.errors import Status
 
 
@@ -24,6 +25,57 @@ def cholesky(matrix: Matrix) -> Matrix:
         if not column[0] <= floors[j]:
             root[j:, j] = column / np.sqrt(column[0])
     return root
+
+
+def noise_root(noise: Matrix) -> Matrix:
+    """The `cholesky` root of a covariance that came from a model's functions, if it is one."""
+    root, scales = cholesky(noise), np.sqrt(abs(noise.diagonal()))
+    if np.any(abs(root @ root.T - noise) > indefinite_share(float) * np.outer(scales, scales)):
+        raise Status.BREAKDOWN.error("a noise has a negative variance, or is no covariance: ")
+    return root
+
+
+def flushed(sums: Array, terms: Array) -> Array:
+    """The sums, with zeros for those that are only the rounding of terms of this size.
+
+    In a root, such an entry would pass for a small variance, where there is none.
+    """
+    return np.where(abs(sums) <= ROUNDINGS * np.finfo(float).eps * terms, 0, sums)
+
+
+def mapped_root(slope: Array, root: Matrix) -> Matrix:
+    """slope root, which is a root of the covariance of slope z. The slope may be a scalar."""
+    return flushed(np.dot(slope, root), np.dot(abs(slope), abs(root)))
+
+
+def triangularised(root: Matrix, floors: Scalar = 0.0) -> Matrix:
+    """The `cholesky` root of root root', by Gram-Schmidt on the rows, which never squares them.
+
+    `root` may have any number of columns. A row whose remainder is no longer than its entry in
+    `floors` counts as determined by the earlier ones.
+    """
+    rest, terms = root.copy(), abs(root)
+    triangle, floors = np.zeros((len(root), len(root))), np.broadcast_to(floors, len(root))
+    for j in range(len(root)):
+        remainder = flushed(rest[j], terms[j])
+        length = np.linalg.norm(remainder)
+        if not length <= floors[j]:
+            direction = remainder / length
+            triangle[j:, j] = flushed(rest[j:] @ direction, terms[j:] @ abs(direction))
+            triangle[j, j] = length
+            # Later rows inherit the rounding of their own shares, and that of the direction.
+            own = np.outer(abs(rest[j:]) @ abs(direction), abs(direction))
+            blur = np.minimum(abs(root[j]) / length, most_blur(float))
+            terms[j:] += own + np.outer(abs(triangle[j:, j]), blur)
+            rest[j:] -= np.outer(rest[j:] @ direction, direction)
+    return triangle
+
+
+def log_density(root: Matrix, residuals: Array) -> Array:
+    """log N(residual; 0, root root') along the last axis, over the components that are free."""
+    scales = root.diagonal()[root.diagonal() != 0]
+    distances = np.sum((residuals @ whitener(root).T) ** 2, axis=-1)
+    return -(distances + len(scales) * np.log(2 * np.pi)) / 2 - np.log(scales).sum()
 
 
 def whitener(root: Matrix) -> Matrix:

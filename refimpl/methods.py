@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from refimpl.gaussian import Predictor, Site
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 from refimpl.tilted.matching import match_moments
 
 

@@ -19,8 +19,9 @@ from refimpl.model.families.binary import Bernoulli, Successes
 from refimpl.model.families.categorical import log_odds
 from refimpl.model.families.normal import Normal
 from refimpl.model.inspector import Inspector, checked_tail, whole_number
+from refimpl.model.likelihood import Likelihood
 from refimpl.model.predictions import PredictorDistribution, prediction_rows, sparse_predictors
-from refimpl.model.rows import Inputs, Likelihood, RowOptions
+from refimpl.model.rows import Inputs, RowOptions
 from refimpl.tilted.matching import match_moments
 
 

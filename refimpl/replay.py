@@ -13,9 +13,10 @@ from refimpl.design import Design
 from refimpl.gaussian import Belief, Gaussian, Site
 from refimpl.model.arrays import NUMPY, Array
 from refimpl.model.families.base import Family
+from refimpl.model.likelihood import Likelihood
 from refimpl.model.records import Records
 from refimpl.model.replay import SWEEPS, TOLERANCE, replayed
-from refimpl.model.rows import Likelihood, Rows
+from refimpl.model.rows import Rows
 from refimpl.models import GLM, Model
 from refimpl.propagation import Matcher, SiteBatch, propagate
 from refimpl.tilted.matching import match_moments

@@ -199,7 +199,7 @@ def features(backend: str) -> list[Feature]:
             method=UKF(),
         ),
         *(feature(name, peer(), belief=name) for name in ("square root", "diagonal", "rank 5")),
-        feature("sparse rows", None, (2**12, 2**20), belief="sparse"),
+        feature("sparse rows", None, (2**12, 2**20 if compiled else 2**15), belief="sparse"),
         feature("drift", peer(), drift=DRIFT),
         feature("replay", peer(), replay=2048),
         feature("smoother", peer(task="smoother"), some, task="smoother", drift=DRIFT),

@@ -127,16 +127,23 @@ def our_laplace(rows: int, columns: int) -> Job:
     return lambda: accel.laplace_approximation(model, y, inputs).posterior.covariance, rows
 
 
+def dynamax_integrals(method: str) -> object:
+    """dynamax's form of one of the `METHODS`."""
+    import dynamax.generalized_gaussian_ssm as peer
+
+    return {
+        "EKF": peer.EKFIntegrals(),
+        "UKF": peer.UKFIntegrals(),
+        "Gauss-Hermite 5": peer.GHKFIntegrals(order=5),
+    }[method]
+
+
 def dynamax(job: str, family: str, method: str, rows: int, columns: int, series: int = 0) -> Job:
     """`job` is the outputs wanted: last, history, smoother or gradient."""
     import dynamax.generalized_gaussian_ssm as peer
     from tensorflow_probability.substrates.jax import distributions
 
-    integrals = {
-        "EKF": peer.EKFIntegrals(),
-        "UKF": peer.UKFIntegrals(),
-        "Gauss-Hermite 5": peer.GHKFIntegrals(order=5),
-    }[method]
+    integrals = dynamax_integrals(method)
 
     def outputs(drift: Any, y: Any, inputs: Any) -> Any:
         model = by_moments(peer.ParamsGGSSM, family, columns, drift)

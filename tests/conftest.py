@@ -12,7 +12,11 @@ jax.config.update("jax_enable_x64", True)
 _common = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
 settings.register_profile("thorough", max_examples=200, **_common)
-settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+_profile = os.environ.get("HYPOTHESIS_PROFILE", "quick")
+settings.load_profile(_profile)
+# Most of the suite's time is compiling. The thorough profile, and each test that starts a process
+# of its own, compile as users do.
+jax.config.update("jax_disable_most_optimizations", _profile == "quick")
 
 
 @pytest.fixture(scope="session")

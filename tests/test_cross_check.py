@@ -232,7 +232,7 @@ def _naive_geometric(xp, y, chance):
 
 FAMILY_FAULTS = {
     "formulas are elementwise": altered(Logistic, variance=lambda self, xp, a: np.pi**2 / 3),
-    "mean rises with a": altered(Logistic, mean=lambda self, xp, a: -a),
+    "mean never falls": altered(Logistic, mean=lambda self, xp, a: -a),
     "variance is positive": altered(Logistic, variance=lambda self, xp, a: a),
     r"(?s)sums to 2\n.*normalising constant": altered(
         Logistic, log_density=lambda self, xp, y, a: Logistic().log_density(xp, y, a) + np.log(2)
@@ -274,7 +274,9 @@ def test_a_fault_in_a_family_is_named(message, family):
 MODEL_FAULTS = {
     "initial covariance: a covariance must be": {"initial_covariance": [[1, 2], [2, 1]]},
     "`emission_mean_function` gives .nan": {"emission_mean_function": lambda z, u: z[:1] ** 0.5},
-    "covariance of y is symmetric and positive": {"emission_cov_function": lambda z, u: z[0]},
+    "`emission_cov_function` has the negative eigenvalue": {
+        "emission_cov_function": lambda z, u: z[0]
+    },
     "(?s)in NumPy and in JAX.*jax.numpy": {"emission_mean_function": lambda z, u: np.sin(z[:1])},
     r"(?s)`dynamics_jacobian` matches autodiff.*at \[0, 1\] is -0.1, not 0.1": {
         "dynamics_jacobian": lambda z, u: _swing_jacobian(z, u).T

@@ -59,9 +59,13 @@ def test_every_algorithm_has_a_twin_of_the_same_name():
         found = (path.relative_to(package) for path in package.rglob("*.py"))
         return {path.as_posix() for path in found if path.parts[0] not in apart}
 
-    shared_as_they_are = {"components.py", "beliefs/whitened.py"}
-    mirror = modules(ACCEL, "model", "fast", "testing")
-    assert mirror == modules(REFIMPL, "model") - shared_as_they_are
+    # accel shares two as they are, has autodiff for a third, and gives the smoother's calls a file.
+    reference = modules(REFIMPL, "model") - {
+        "components.py",
+        "beliefs/whitened.py",
+        "differences.py",
+    }
+    assert modules(ACCEL, "model", "fast", "testing") - {"paths.py"} == reference
 
 
 def test_the_mirror_runs_none_of_the_references_equations():

@@ -4,10 +4,19 @@ import jax.numpy as jnp
 
 from accel import gaussian
 from accel.gaussian import Projection
-from accel.linalg import cholesky, dot, outer, product, transposed_dot
+from accel.linalg import (
+    LAPACK_FROM,
+    dot,
+    mapped_root,
+    noise_root,
+    outer,
+    product,
+    transposed_dot,
+    triangularised,
+)
 from accel.model.arrays import JAX
 from refimpl.beliefs.square_root import SquareRootGaussian
-from refimpl.gaussian import Belief, Linearisation, Site
+from refimpl.gaussian import Belief, Gaussian, Linearisation, Site
 from refimpl.model.arrays import Matrix, Scalar, Shape, Vector, as_matrix
 
 
@@ -16,16 +25,26 @@ def square_root_of(belief: Belief) -> SquareRootGaussian:
     return SquareRootGaussian(belief.mean, gaussian.covariance_root(belief))
 
 
+def in_form_of(example: Belief, belief: Belief) -> Belief:
+    """`belief`, as a plain `Gaussian` if the example is one."""
+    return Gaussian(belief.mean, belief.covariance) if isinstance(example, Gaussian) else belief
+
+
 @gaussian.covariance_root.register
 def _covariance_root(belief: SquareRootGaussian) -> Matrix:
     return belief.root
 
 
+@gaussian.triangular_root.register
+def _triangular_root(belief: SquareRootGaussian) -> Matrix:
+    return triangularised(belief.root)
+
+
 @gaussian.drift.register
 def _drift(belief: SquareRootGaussian, transition: Linearisation) -> Belief:
     slope, offset, noise = transition
-    wide = jnp.hstack([product(slope, belief.root), cholesky(as_matrix(JAX, noise))])
-    root = jnp.linalg.qr(wide.T, mode="r").T
+    wide = jnp.hstack([mapped_root(slope, belief.root), noise_root(as_matrix(JAX, noise))])
+    root = triangularised(wide) if len(wide) < LAPACK_FROM else jnp.linalg.qr(wide.T, mode="r").T
     return SquareRootGaussian(product(slope, belief.mean) + offset, root)
 
 

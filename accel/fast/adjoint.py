@@ -16,7 +16,7 @@ from accel.linalg import diagonal, outer, product, symmetrised
 from accel.model.arrays import last_of
 from refimpl.dynamics import RandomWalk
 from refimpl.gaussian import Gaussian, Site
-from refimpl.model.arrays import Array, Flags
+from refimpl.model.arrays import Array, Flags, Matrix
 from refimpl.model.constants import cancellation_limit
 from refimpl.model.rows import Rows
 from refimpl.models import GLM, Model
@@ -32,19 +32,23 @@ def marginals(
     filtered: Gaussian,
     sites: Site,
     rows: Rows,
-    carefully: Callable[[Gaussian, Gaussian, Rows], Gaussian],
-) -> Gaussian:
-    """The smoothed belief at each row, without inverses until they are needed for precision.
+    noise: Callable[[Rows], Array],
+    carefully: Callable[[Gaussian, Gaussian, Rows], tuple[Gaussian, Matrix]],
+) -> tuple[Gaussian, Array]:
+    """The smoothed belief at each row, and its covariance with the next row's.
 
-    From there back, `carefully(later, filtered, next_row)` takes the usual step.
+    `noise(row)` is the walk's covariance on the way into a row. Once inverses are needed for
+    precision, `carefully(later, filtered, next_row)` takes the usual step, from there back.
     """
 
-    def step(state: _State, item: tuple[Rows, Gaussian, Site]) -> tuple[_State, Gaussian]:
+    def step(
+        state: _State, item: tuple[Rows, Gaussian, Site]
+    ) -> tuple[_State, tuple[Gaussian, Matrix]]:
         (later, next_row, adjoint, trusted), (row, filtered, site) = state, item
-        quick, sound = adjoint.correction(filtered)
+        quick, sound = adjoint.correction(filtered, noise(next_row))
         trusted &= sound
         current = lax.cond(trusted, lambda: quick, lambda: carefully(later, filtered, next_row))
-        return (current, row, adjoint.before(filtered, row, site), trusted), current
+        return (current[0], row, adjoint.before(filtered, row, site), trusted), current
 
     last = last_of(filtered)
     nothing = Adjoint(jnp.zeros_like(last.mean), jnp.zeros_like(last.covariance))
@@ -61,14 +65,16 @@ class Adjoint(NamedTuple):
     pull: Array
     stiffness: Array
 
-    def correction(self, filtered: Gaussian) -> tuple[Gaussian, Flags]:
-        """The smoothed belief, and whether three quarters of its digits are sound."""
+    def correction(self, filtered: Gaussian, noise: Array) -> tuple[tuple[Gaussian, Matrix], Flags]:
+        """The smoothed belief with its next covariance, and whether most digits are sound."""
         p = filtered.covariance
-        covariance = symmetrised(p - product(p, product(self.stiffness, p)))
+        reach = product(p, self.stiffness)
+        covariance = symmetrised(p - product(reach, p))
+        cross = covariance - (reach * noise if noise.ndim == 1 else product(reach, noise))
         scales = jnp.sqrt(abs(lax.stop_gradient(diagonal(self.stiffness))))
         terms = product(abs(p), scales) ** 2
         sound = jnp.all(terms <= cancellation_limit(p.dtype) ** 0.5 * diagonal(covariance))
-        return Gaussian(filtered.mean + product(p, self.pull), covariance), sound
+        return (Gaussian(filtered.mean + product(p, self.pull), covariance), cross), sound
 
     def before(self, filtered: Gaussian, row: Rows, site: Site) -> "Adjoint":
         """The adjoint one row earlier. With k = P x and A = I - precision x k':

@@ -13,22 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from accel import filtering, smoothing
+from accel import filtering, paths
 from accel.beliefs.square_root import square_root_of
 from accel.model import checks
 from accel.model.arrays import aligned
 from accel.model.calls import public_call
+from accel.model.programs import fingerprint, one_row
 from accel.model.settings import checked_settings
 from accel.model.twins import Keyed
 from refimpl.gaussian import Gaussian
 from refimpl.methods import Method
 from refimpl.model.arrays import Array, Indices
 from refimpl.model.checks.models import checked_model
-from refimpl.model.checks.sizes import check_history
+from refimpl.model.checks.sizes import check_filtering
 from refimpl.model.errors import InputError, Status
 from refimpl.model.records import Keep
 from refimpl.model.results import FilterResult, SmootherResult
-from refimpl.model.rows import RowOptions
+from refimpl.model.rows import RowOptions, Rows
 from refimpl.models import GLM, Model
 
 Build: TypeAlias = Callable[..., Model]
@@ -111,7 +112,7 @@ def smoother_bank(
     InputError, NumericalError
         As for `conditional_moments_smoother`. The message names the member.
     """
-    job = _Job(smoothing.smooth_rows, Keyed.of(method), iterations, evidence, "all")
+    job = _Job(paths.smooth_rows, Keyed.of(method), iterations, evidence, "all")
     return cast(SmootherResult, _run(job, model, settings, {"y": y, "inputs": inputs, **options}))
 
 
@@ -121,6 +122,7 @@ class _Job(NamedTuple):
     iterations: int
     evidence: bool
     keep: str
+    fingerprint: str = ""  # of a member's model, which may read values that change
 
 
 def _run(
@@ -136,6 +138,8 @@ def _run(
     if len(counts) != 1 or counts <= {(), (0,)}:
         raise InputError("y, inputs, the row options and settings each need one entry a member")
     build, fixed = (model, None) if callable(model) else (None, _checked(model, data))
+
+    job = _pinned(job, build, fixed, one_row(settings), data if shared else one_row(data))
 
     def run(rooted: bool) -> FilterResult:
         def part(settings: MemberSettings, own: Data, lengths: Indices | None) -> FilterResult:
@@ -153,14 +157,32 @@ def _run(
         result = run(rooted=True)
     for member in np.flatnonzero(result.status):
         # Alone and outside jit, the member's own checks can name the row.
-        own = data if shared else {name: value[member] for name, value in data.items()}
+        own = data if shared else jax.tree.map(operator.itemgetter(member), data)
         try:
             built = _model_of(build, fixed, jax.tree.map(operator.itemgetter(member), settings))
-            checks.prepared(built, own.get("y"), own.get("inputs"), _options(own))
+            _prepared(built, own)
         except InputError as error:
             raise type(error)(f"member {member}: {error}") from None
     result.raise_if_fault()
     return result
+
+
+def _pinned(
+    job: _Job, build: Build | None, fixed: Model | None, settings: MemberSettings, data: Data
+) -> _Job:
+    """The job, keyed by what its model and its method compute now, for a member like this one."""
+    keyed = job.keyed
+    if isinstance(fixed, GLM) and not checks.is_tracing():  # validation has pinned its family
+        return job._replace(keyed=checked_settings(fixed, keyed.method, job.iterations).keyed)
+
+    def model_of(fixed: Model | None, settings: MemberSettings, data: Data) -> Model:
+        nonlocal keyed
+        model = _prepared(_model_of(build, fixed, settings), data)[0]
+        keyed = checked_settings(model, keyed.method, job.iterations).keyed
+        return model
+
+    model_fingerprint = fingerprint(model_of, fixed, settings, data)
+    return job._replace(keyed=keyed, fingerprint=model_fingerprint)
 
 
 def _across_cores(
@@ -195,8 +217,9 @@ def _model_of(build: Build | None, fixed: Model | None, settings: MemberSettings
     return cast(Model, fixed) if build is None else build(settings)
 
 
-def _options(data: Data) -> Data:
-    return {name: value for name, value in data.items() if name not in ("y", "inputs")}
+def _prepared(model: Model, data: Data) -> tuple[Model, Rows, Array]:
+    options = {name: value for name, value in data.items() if name not in ("y", "inputs")}
+    return checks.prepared(model, data["y"], data.get("inputs"), options)
 
 
 @partial(jax.jit, static_argnames=("job", "build", "shared", "rooted", "members"))
@@ -213,8 +236,8 @@ def _compiled(
 ) -> FilterResult:
     def member(settings: MemberSettings, data: Data, length: Indices | None) -> FilterResult:
         model = _model_of(build, fixed, settings)
-        model, rows, status = checks.prepared(model, data["y"], data.get("inputs"), _options(data))
-        check_history(job.keep, members * len(rows), model.prior)
+        model, rows, status = _prepared(model, data)
+        check_filtering(job.keep, members * len(rows), model)
         if rooted and isinstance(model, GLM) and isinstance(model.prior, Gaussian):
             model = replace(model, prior=square_root_of(model.prior))
         if length is not None and rows.gaps is not None:
@@ -227,12 +250,19 @@ def _compiled(
 
 def _arrays(data: Mapping[str, object]) -> Data:
     def array(name: str, given: object) -> Array:
-        dtype = np.float64 if name == "times" else None
-        value = checks.JaxInspector(given).array(name, given, dtype)
+        inspector = checks.JaxInspector(given)
+        if name == "inputs" and (whole := inspector.integers(name, given)) is not None:
+            return whole
+        value = inspector.array(name, given, np.float64 if name == "times" else None)
         # Only differences of times matter, and float32 cannot tell timestamps apart.
         return value - value[..., :1] if name == "times" and value.ndim else value
 
-    return {name: array(name, value) for name, value in data.items()}
+    def is_array(part: object) -> bool:
+        return isinstance(part, list)
+
+    trees = {name: value for name, value in data.items() if name == "inputs"}
+    arrays = {name: array(name, value) for name, value in data.items() if name not in trees}
+    return arrays | jax.tree.map(partial(array, "inputs"), trees, is_leaf=is_array)
 
 
 def _stacked(data: Mapping[str, object]) -> tuple[Data, Indices | None]:
@@ -240,16 +270,23 @@ def _stacked(data: Mapping[str, object]) -> tuple[Data, Indices | None]:
     if not isinstance(data["y"], list | tuple):
         return _arrays(data), None
     lengths = np.array([len(series) for series in data["y"]])
-    stacked = {}
-    for name, members in cast(Mapping[str, Sequence[Array]], data).items():
-        if not np.iterable(members) or [len(series) for series in members] != lengths.tolist():
+
+    def stack(name: str, *members: Array) -> Array:
+        if [series.shape[:1] for series in members] != [(length,) for length in lengths]:
             raise InputError(f"{name} needs one entry a member, each as long as that member's y")
-        members = [_arrays({name: series})[name] for series in members]
-        longest = max(members, key=len)
         # Filler must pass the checks: the longest member's rows do, and so does a repeated time.
-        stacked[name] = np.repeat(longest[None], len(members), axis=0)
-        for table, series in zip(stacked[name], members, strict=True):
+        longest = max(members, key=len).astype(np.result_type(*members))
+        tables = np.repeat(longest[None], len(members), axis=0)
+        for table, series in zip(tables, members, strict=True):
             table[: len(series)] = series
             if name in ("y", "times"):
                 table[len(series) :] = np.nan if name == "y" else series.max(initial=0)
+        return tables
+
+    stacked = {}
+    for name, members in cast(Mapping[str, Sequence[Array]], data).items():
+        if not np.iterable(members) or isinstance(members, Mapping) or not len(members):
+            raise InputError(f"{name} needs one entry a member, each as long as that member's y")
+        arrays = [_arrays({name: series})[name] for series in members]
+        stacked[name] = jax.tree.map(partial(stack, name), *arrays)
     return stacked, lengths

@@ -146,7 +146,7 @@ def _recursion(
 ) -> tuple[_Recursion, _Step]:
     """The scalar filter over a block's predictors. Returns its last state and every row's step."""
     size = len(means)
-    wanted = record_shapes(model, settings.names, settings.evidence)
+    wanted = record_shapes(model, settings.names, settings.evidence, rows)
 
     def step(state: _Recursion, item: tuple[Array, Rows, Array, Array]) -> tuple[_Recursion, _Step]:
         means, done, betas, root_mix, gammas = state

@@ -5,6 +5,7 @@ import math
 from jax.extend import core
 
 from accel.linalg import LIBRARY_REDUCTION
+from refimpl.model.arrays import Shape
 
 _LIBRARY_PRODUCT = 8  # from this size up, XLA hands a matrix product to a library
 
@@ -38,6 +39,8 @@ def _operation_fits(equation: core.JaxprEqn) -> bool:
         return math.prod(shapes[0]) < LIBRARY_REDUCTION
     if name != "dot_general":
         return name in _PLAIN_OPERATIONS
+    if is_thin_product(shapes, equation.params["dimension_numbers"]):
+        return True
     (contracted, _), (batched, _) = equation.params["dimension_numbers"]
     inner, batch = (math.prod(shapes[0][axis] for axis in axes) for axes in (contracted, batched))
     left, right = (math.prod(shape) // max(inner * batch, 1) for shape in shapes)
@@ -45,6 +48,19 @@ def _operation_fits(equation: core.JaxprEqn) -> bool:
         small = min(left, right) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
         return small and batch * inner * left * right < LIBRARY_REDUCTION
     return min(left, right, inner) == 1 or max(left, right, inner) < _LIBRARY_PRODUCT
+
+
+def is_thin_product(shapes: list[Shape], axes: tuple) -> bool:
+    """Whether a product of matrices is long, but has so few terms that a kernel writes them out.
+
+    A model with a small state and many outputs makes one at each Jacobian or set of sigma points.
+    """
+    (contracted, _), (batched, _) = axes
+    if batched or len(contracted) != 1 or [len(shape) for shape in shapes] != [2, 2]:
+        return False
+    inner, sizes = shapes[0][contracted[0]], [math.prod(shape) for shape in shapes]
+    is_long = max(*shapes[0], *shapes[1]) >= _LIBRARY_PRODUCT and min(*shapes[0], *shapes[1]) > 1
+    return is_long and inner < _LIBRARY_PRODUCT and math.prod(sizes) < inner**2 * LIBRARY_REDUCTION
 
 
 def branches(program: core.Jaxpr) -> bool:

@@ -8,10 +8,11 @@ to compile.
 Setting the environment variable CMGF_PLAIN_LOOPS=1 turns the attribute off.
 """
 
+import operator
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import TypeVar, cast
 
 import jax
@@ -26,7 +27,8 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import AbstractMesh, Mesh
 
 from accel.fast import loops, pieces
-from accel.fast.fusible import branches, fits
+from accel.fast.fusible import branches, fits, is_thin_product
+from accel.linalg import outer
 from refimpl.model.arrays import Array
 
 Item = TypeVar("Item")
@@ -118,7 +120,7 @@ def _lower_for_cpu(
         evaluate = partial(pieces.evaluate, partial(_staged, _evaluate_whole), program)
     else:
         evaluate = partial(_evaluate_whole, program=program)
-    return mlir.lower_fun(evaluate)(_with_inline_gamma(context), *operands)
+    return mlir.lower_fun(evaluate)(_with_inline_calls(context), *operands)
 
 
 def _is_partitioned(axes: mlir.ShardingContext | mlir.SPMDAxisContext) -> bool:
@@ -127,9 +129,23 @@ def _is_partitioned(axes: mlir.ShardingContext | mlir.SPMDAxisContext) -> bool:
     return axes.num_devices > 1
 
 
-def _with_inline_gamma(context: mlir.LoweringRuleContext) -> mlir.LoweringRuleContext:
-    """Has XLA expand the gamma functions, for which later releases of JAX call a library."""
+def _with_inline_calls(context: mlir.LoweringRuleContext) -> mlir.LoweringRuleContext:
+    """Has XLA expand the gamma functions and thin products, for which it might call a library."""
+
+    def lower_product(
+        inner: mlir.LoweringRuleContext, *operands: object, **params: object
+    ) -> Sequence:
+        shapes = [cast(ShapedArray, operand).shape for operand in inner.avals_in]
+        axes = cast(tuple, params["dimension_numbers"])
+        if is_thin_product(shapes, axes):
+            dtype = cast(ShapedArray, inner.avals_out[0]).dtype
+            written_out = partial(_sum_of_outer_products, axes, dtype)
+            return mlir.lower_fun(written_out, multiple_results=False)(inner, *operands)
+        usual = mlir.lower_fun(partial(lax.dot_general_p.bind, **params), multiple_results=False)
+        return usual(inner.replace(module_context=context.module_context), *operands)
+
     rules: tuple = (
+        (lax.dot_general_p, lower_product),
         (lax.lgamma_p, lambda _, x: [chlo.lgamma(x)]),
         (lax.digamma_p, lambda _, x: [chlo.digamma(x)]),
     )
@@ -141,6 +157,13 @@ def _with_inline_gamma(context: mlir.LoweringRuleContext) -> mlir.LoweringRuleCo
         cached_primitive_lowerings={},
     )
     return context.replace(module_context=module)
+
+
+def _sum_of_outer_products(axes: tuple, dtype: np.dtype, left: Array, right: Array) -> Array:
+    (left_axis,), (right_axis,) = axes[0]
+    columns, rows = jnp.unstack(left, axis=left_axis), jnp.unstack(right, axis=right_axis)
+    terms = (outer(*pair).astype(dtype) for pair in zip(columns, rows, strict=True))
+    return reduce(operator.add, terms)
 
 
 def _prune(used: list[bool], *rest: object) -> tuple[list[bool], core.JaxprEqn | None]:

@@ -38,7 +38,7 @@ def forward(
     inputs, labels, dtype = rows.compressed, rows.without_inputs(), rows.y.dtype
     parts = [belief.mean, belief.diagonal, *([] if model.noise is None else [model.noise])]
     table = np.stack([np.asarray(x).reshape(model.integrated_size, -1).T for x in parts], axis=1)
-    shapes = record_shapes(model, settings.names, settings.evidence)
+    shapes = record_shapes(model, settings.names, settings.evidence, rows)
     room = max(_CHUNK_ENTRIES, 1 << int(np.diff(inputs.indptr).max(initial=0)).bit_length())
     state, start = (jnp.array(table), np.zeros((), dtype)), 0
     pieces: list[tuple[int, Records]] = []

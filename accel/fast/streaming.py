@@ -21,8 +21,10 @@ from refimpl.beliefs.compact import Compact
 from refimpl.dynamics import Forgetting, Static
 from refimpl.gaussian import Belief, Gaussian
 from refimpl.model.arrays import ABSENT, Shape
+from refimpl.model.checks.sizes import check_record
 from refimpl.model.constants import cancellation_limit
 from refimpl.model.errors import Status
+from refimpl.model.functions import summed_density_error
 from refimpl.model.records import TOTALS, Records, record_shapes
 from refimpl.model.rows import Rows
 from refimpl.models import GLM, Model
@@ -45,7 +47,17 @@ def advance(
         checked = [*jax.tree.leaves(end), records.get("log_predictives", 0.0)]
         if all(np.isfinite(np.asarray(array)).all() for array in checked):
             return end, records
-    raise Status.BREAKDOWN.error()
+    raise _fault(rows, records)
+
+
+def _fault(rows: Rows, records: Records) -> ValueError:
+    """The error for a pass that no attempt could make sound."""
+    if records.keys() >= TOTALS.keys():
+        true, gaussian = (np.asarray(records[name]) for name in TOTALS)
+        for row in np.flatnonzero(np.isnan(true))[:1]:
+            if np.isfinite(gaussian[row]) and np.isnan(rows.y[row]).any():
+                return summed_density_error(f"at row {row}, ")
+    return Status.BREAKDOWN.error()
 
 
 def eagerly(
@@ -53,7 +65,7 @@ def eagerly(
 ) -> tuple[Belief, Records]:
     """`advance` from the prior, by the route that suits the rows."""
     # A small history is quicker to make in one piece.
-    numbers = len(rows) * len(model.prior.mean) ** 2
+    numbers = len(rows) * max(len(model.prior.mean), *rows.y.shape[1:], 1) ** 2
     is_small = "filtered_covariances" in settings.names and numbers <= 4 * _CHUNK_NUMBERS
     if rows.is_sparse:
         forward = sparse.forward
@@ -76,18 +88,24 @@ def suited_form(model: Model, belief: Belief) -> Belief:
     return _square_root(belief) if static and single else belief
 
 
+def single_step_form(model: Model, belief: Belief) -> Belief:
+    """The form for a `StateSpaceModel`'s lone step, which cannot know what later rows will need."""
+    is_general = not isinstance(model, GLM) and isinstance(belief, Gaussian)
+    return _square_root(belief) if is_general else belief
+
+
 def _attempts(
     model: Model, settings: Settings, belief: Belief
 ) -> Iterator[tuple[Belief, Settings]]:
     """Ways to run the pass, from the fastest to the safest."""
     belief = suited_form(model, belief)
     yield belief, settings
-    if not isinstance(model, GLM) or isinstance(belief, Compact):
+    if isinstance(belief, Compact):
         return
     if isinstance(belief, Gaussian):
         belief = _square_root(belief)
         yield belief, settings
-    if len(belief.mean) >= blocks.FROM_WEIGHTS:
+    if isinstance(model, GLM) and len(belief.mean) >= blocks.FROM_WEIGHTS:
         yield belief, replace(settings, blocks=False)
 
 
@@ -95,7 +113,7 @@ def in_chunks(
     forward: Forward, model: Model, settings: Settings, belief: Belief, rows: Rows
 ) -> tuple[Belief, Records]:
     """`forward`, on chunks of one size. The records are NumPy arrays."""
-    shapes = record_shapes(model, settings.names, settings.evidence)
+    shapes = record_shapes(model, settings.names, settings.evidence, rows)
     size = _chunk_rows(rows, shapes, belief)
     records = {name: aligned_zeros((len(rows), *shapes[name]), rows.y.dtype) for name in shapes}
     if isinstance(model, GLM) and not isinstance(model.dynamics, Forgetting):
@@ -104,8 +122,11 @@ def in_chunks(
 
     def collect(start: int, end: Belief, part: Records) -> None:
         jax.block_until_ready(end.mean)
-        for name, array in records.items():
-            array[start : start + size] = np.asarray(part[name])[: len(rows) - start]
+        for name, chunk in part.items():
+            if name not in records:  # `record_shapes` could not know its shape
+                check_record(name, (len(rows), *chunk.shape[1:]))
+                records[name] = aligned_zeros((len(rows), *chunk.shape[1:]), chunk.dtype)
+            records[name][start : start + size] = np.asarray(chunk)[: len(rows) - start]
 
     # Two buffers take turns: one is filled, and its results collected, while the other runs.
     buffers = [
@@ -114,15 +135,14 @@ def in_chunks(
     belief, running = aligned(belief), None
     for turn, start in enumerate(range(0, len(rows), size)):
         chunk, buffer = rows[start : start + size], buffers[turn % 2]
-        for name, array in vars(buffer).items():
-            if array is not None:
-                array[: len(chunk)] = getattr(chunk, name)
-                # Blocks read a little past the count, where they must find nothing.
-                array[len(chunk) : len(chunk) + blocks.LONGEST] = np.nan if name == "y" else 0
-        belief, part = forward(model, settings, belief, buffer, count=len(chunk))
+        for array, part in zip(jax.tree.leaves(buffer), jax.tree.leaves(chunk), strict=True):
+            array[: len(chunk)] = part
+            # Blocks read a little past the count, where they must find nothing.
+            array[len(chunk) : len(chunk) + blocks.LONGEST] = np.nan if array is buffer.y else 0
+        belief, made = forward(model, settings, belief, buffer, count=len(chunk))
         if running:
             collect(*running)
-        running = start, belief, part
+        running = start, belief, made
     if running:
         collect(*running)
     return belief, records

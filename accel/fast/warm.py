@@ -17,7 +17,8 @@ from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.beliefs.whitened import Whitened
 from refimpl.model.arrays import Array, Flags, Matrix, Scalar, Vector
 from refimpl.model.families.base import Family
-from refimpl.model.rows import Likelihood, Rows
+from refimpl.model.likelihood import Likelihood
+from refimpl.model.rows import Rows
 
 FROM_ROWS, FROM_ROWS_PER_WEIGHT = 50_000, 500
 ROUGH_TOLERANCE, ROUGH_STEPS = 10.0, 30  # for Newton's method on the sample

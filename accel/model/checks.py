@@ -1,7 +1,7 @@
 """Validation under JAX: raise where values can be seen, and record a status where they cannot."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self, TypeVar, cast
 
@@ -11,18 +11,36 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from accel.model.arrays import JAX, Tree
+from accel.model.programs import pinned_family, pinned_model
 from accel.model.tracing import is_traced, is_tracing
 from refimpl.model.arrays import NUMPY, Array, Flags, Namespace
 from refimpl.model.checks.models import checked_model
 from refimpl.model.checks.rows import checked_rows
-from refimpl.model.errors import Status
-from refimpl.model.inspector import Inspector
+from refimpl.model.errors import InputError, Status
+from refimpl.model.families.base import Family
+from refimpl.model.inspector import Formulas, Inspector
 from refimpl.model.results import Forecast, Result
 from refimpl.model.rows import Rows
-from refimpl.models import Model
+from refimpl.model.trees import Rebuild
+from refimpl.models import GLM, Model
 
 Fit = TypeVar("Fit", bound=Result)
 Outcome = TypeVar("Outcome", bound=Result | Forecast)
+
+
+def _is_list(value: object) -> bool:
+    """A list is an array, written out."""
+    return isinstance(value, list)
+
+
+@dataclass(frozen=True)
+class _Unflatten:
+    """A tree's `unflatten`, which unlike the bound method is equal for equal trees."""
+
+    structure: jax.tree_util.PyTreeDef
+
+    def __call__(self, leaves: Sequence[Array]) -> object:
+        return self.structure.unflatten(leaves)
 
 
 class JaxInspector(Inspector):
@@ -37,12 +55,16 @@ class JaxInspector(Inspector):
     @classmethod
     def of(cls, model: object, inputs: object) -> Self:
         """The inspector for a model and its inputs."""
-        return cls.of_belief(getattr(model, "prior", None), inputs)
+        return cls.of_belief(getattr(model, "prior", None), inputs, isinstance(model, GLM))
 
     @classmethod
-    def of_belief(cls, belief: object, inputs: object = None) -> Self:
+    def of_belief(cls, belief: object, inputs: object = None, is_glm: bool = True) -> Self:
         """The inspector for a belief, which has yet to be validated, and some inputs."""
-        return cls(getattr(belief, "mean", None), inputs)
+        arrays = [inputs]
+        if not is_glm:  # integers stay so, and say nothing of the precision
+            leaves = jax.tree.leaves(inputs, is_leaf=_is_list)
+            arrays = [x for x in leaves if getattr(getattr(x, "dtype", 0), "kind", "f") == "f"]
+        return cls(getattr(belief, "mean", None), *arrays)
 
     def namespace(self, *values: object) -> Namespace:
         return JAX if is_traced(*values) else NUMPY
@@ -53,6 +75,28 @@ class JaxInspector(Inspector):
         ):
             return jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype or self.dtype))
         return super().array(name, value, dtype)
+
+    def integers(self, name: str, value: object) -> Array | None:
+        if is_traced(*(jax.tree.leaves(value) if is_tracing() else [])):
+            array = jnp.asarray(value)
+            return array if array.dtype.kind in "biu" else None
+        whole = super().integers(name, value)
+        if whole is None:
+            return None
+        narrowed = whole.astype(jax.dtypes.canonicalize_dtype(whole.dtype), copy=False)
+        if narrowed is not whole and np.any(narrowed != whole):
+            raise InputError(
+                f"{name} holds integers too large for {narrowed.dtype}: pass them as floats, or "
+                'call jax.config.update("jax_enable_x64", True)'
+            )
+        return narrowed
+
+    def flattened(self, tree: object) -> tuple[list[object], Rebuild]:
+        leaves, structure = jax.tree.flatten(tree, is_leaf=_is_list)
+        return leaves, _Unflatten(structure)
+
+    def pinned(self, family: Formulas) -> Formulas:
+        return cast(Formulas, pinned_family(cast(Family, family)))
 
     def require(
         self, good: bool | Flags, status: Status, name: str, value: ArrayLike, rule: str
@@ -69,7 +113,8 @@ def prepared(
     """The model and its rows, validated, and the status of what could not be seen."""
     inspector = JaxInspector.of(model, inputs)
     model = checked_model(inspector, model)
-    return model, checked_rows(inspector, model, y, inputs, options, sparse), inspector.status
+    rows = checked_rows(inspector, model, y, inputs, options, sparse)
+    return pinned_model(model, rows), rows, inspector.status
 
 
 def first_fault(status: Array, good: Flags, fault: Status) -> Array:

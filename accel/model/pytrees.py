@@ -11,7 +11,7 @@ def _register(cls: type[Node]) -> None:
         fixed = tuple(
             (name, value)
             for name, value in fields.items()
-            if name in cls.static or isinstance(value, str) or callable(value)
+            if name in cls.static or _is_structure(value)
         )
         names = dict(fixed)
         children = [value for name, value in fields.items() if name not in names]
@@ -26,6 +26,13 @@ def _register(cls: type[Node]) -> None:
         return node
 
     jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+
+def _is_structure(value: object) -> bool:
+    """Text and plain functions are. A function that is a pytree of arrays is not."""
+    if not callable(value):
+        return isinstance(value, str)
+    return any(callable(leaf) or isinstance(leaf, str) for leaf in jax.tree.leaves(value))
 
 
 def _descendants(cls: type[Node]) -> set[type[Node]]:

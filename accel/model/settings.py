@@ -18,13 +18,14 @@ class Settings:
     iterations: int = 1
     evidence: bool = True
     names: tuple[str, ...] = ()
+    smooths: bool = False  # whether this is a smoother's pass
     cancellation_limit: float = math.inf  # how much cancellation voids a pass
     blocks: bool = True  # whether rows may go through `accel.fast.blocks`
 
     @classmethod
-    def of(cls, method: Method, iterations: int = 1, evidence: bool = True) -> Self:
-        """The settings of a method that has been validated."""
-        return cls(Keyed.of(method), int(iterations), bool(evidence))
+    def of(cls, method: Method) -> Self:
+        """The usual settings of a built-in method."""
+        return cls(Keyed.of(method))
 
     @property
     def method(self) -> Method:
@@ -38,4 +39,4 @@ def checked_settings(
     """Settings that suit a checked model, for a method that has a mirror here."""
     checked = checked_method(model, method, iterations, replay)
     check_mirrored(checked)
-    return Settings.of(checked, iterations, evidence)
+    return Settings(Keyed.of(checked, model.integrated_size), int(iterations), bool(evidence))

@@ -3,12 +3,15 @@
 import pickle
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from types import FunctionType
 from typing import Self, TypeVar
 
 import jax
+import numpy as np
 
-from refimpl.gaussian import Belief, Linearisation
+from accel.model.programs import fingerprint
+from refimpl.gaussian import Belief, Gaussian, Linearisation
 from refimpl.integrators import Integrator
 from refimpl.methods import Method, MomentMatching
 from refimpl.model.errors import InputError
@@ -92,11 +95,20 @@ class Keyed:
     key: tuple[object, ...]
 
     @classmethod
-    def of(cls, method: Method | None) -> Self:
-        """The method under the key of its present attributes."""
+    def of(cls, method: Method | None, size: int | None = None) -> Self:
+        """The method under its present key. With the `size` of z, that has what it reads too."""
         leaves, structure = jax.tree.flatten(object.__getstate__(method))
         kind = type(method)
-        return cls(method, (kind, _registered(kind), structure, *map(_key_of, leaves)))
+        key = (kind, _registered(kind), structure, *map(_key_of, leaves))
+        if size and isinstance(method, Integrator) and not kind.__module__.startswith("refimpl."):
+            key = (*key, _fingerprint_of(method, size))
+        return cls(method, key)
+
+
+def _fingerprint_of(integrator: Integrator, size: int) -> str:
+    moments = ConditionalMoments(lambda z: z, lambda z: z[:, None] * z)
+    belief = Gaussian(np.zeros(size), np.eye(size))
+    return fingerprint(partial(twin_of(integrator), integrator, moments), belief)
 
 
 def _key_of(attribute: object) -> Hashable:

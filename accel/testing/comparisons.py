@@ -21,9 +21,16 @@ _MOST_WHITENED = 500  # weights; a wider belief may have no dense covariance
 _GAUSSIANS = {
     "filtered_means": ("filtered_covariances", "filtered_diagonals"),
     "smoothed_means": ("smoothed_covariances",),
+    "predicted_means": ("predicted_covariances",),
     "predictor_means": ("predictor_variances",),
 }
-_LOG_PROBABILITIES = ("marginal_loglik", "gaussian_loglik", "log_predictives")
+_LOG_PROBABILITIES = (
+    "marginal_loglik",
+    "gaussian_loglik",
+    "log_predictives",
+    "gaussian_log_predictives",
+)
+_EMISSION = ("emission_means", "emission_variances")
 _BOOKKEEPING = ("status", "iterations")
 
 
@@ -144,6 +151,11 @@ def assert_same_result(actual: Result, expected: Result, tolerance: float) -> No
     if ours.keys() != theirs.keys():
         raise AssertionError(f"only one result has {sorted(ours.keys() ^ theirs.keys())}")
     assert_same_gaussian(actual.posterior, expected.posterior, tolerance)
+    if "emission_means" in ours:  # y's covariance may be singular, so its outputs go one by one
+        laws = (
+            Gaussian(*(each.pop(name).ravel() for name in _EMISSION)) for each in (ours, theirs)
+        )
+        assert_same_gaussian(*laws, tolerance, "the predicted y")
     for means, places in _GAUSSIANS.items():
         for spread in ours.keys() & places:
             found, wanted = (Gaussian(each.pop(means), each.pop(spread)) for each in (ours, theirs))
@@ -204,6 +216,8 @@ def _numbers(result: Result) -> dict[str, Array]:
     """The arrays that a result kept besides its posterior, by name."""
     names = [field.name for field in fields(result)]
     kept = {name: getattr(result, name) for name in names if getattr(result, name) is not None}
+    if kept.pop("emission_factors", None) is not None:  # only their product is unique
+        kept["emission_matrices"] = getattr(result, "emission_covariances")  # noqa: B009
     if "sites" in kept:
         kept["sites.precision"], kept["sites.shift"] = kept.pop("sites")
     return {name: kept[name] for name in kept if name not in ("posterior", *_BOOKKEEPING)}

@@ -12,6 +12,7 @@ from accel.testing.methods import method_checks
 from accel.testing.models import model_checks
 from refimpl import GLM, Family, InputError, Integrator, Method, StateSpaceModel
 from refimpl.model.inspector import Inspector, whole_number
+from refimpl.model.rows import Inputs
 
 
 def cross_check(
@@ -19,7 +20,7 @@ def cross_check(
     method: Method | None = None,
     family: Family | None = None,
     model: GLM | StateSpaceModel | None = None,
-    inputs: ArrayLike | None = None,
+    inputs: Inputs = None,
     y: ArrayLike | None = None,
     examples: int = 20,
     tolerance: float = 1e-6,
@@ -94,7 +95,7 @@ def _plan(
     method: Method | None,
     family: Family | None,
     model: GLM | StateSpaceModel | None,
-    inputs: ArrayLike | None,
+    inputs: Inputs,
     y: ArrayLike | None,
     tolerance: float,
 ) -> Iterator[tuple[object, Iterator[Runnable]]]:

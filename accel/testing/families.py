@@ -91,7 +91,7 @@ class _FamilyChecks:
             self._is_elementwise,
         )
         yield Check(
-            "the mean rises with a",
+            "the mean never falls as a rises",
             "If it falls, write the formulas in -a",
             self.predictors,
             self._mean_rises,
@@ -179,7 +179,7 @@ class _FamilyChecks:
     def _mean_rises(self, point: Point) -> None:
         a = _sweep(point, _NEAR)
         steps = np.diff(self.family.mean(NUMPY, a))
-        _require_along(a[:-1], steps > 0, "its slope", steps / np.diff(a))
+        _require_along(a[:-1], steps >= 0, "its slope", steps / np.diff(a))
 
     def _variance_is_positive(self, point: Point) -> None:
         a = _sweep(point, _NEAR)

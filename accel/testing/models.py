@@ -22,8 +22,10 @@ from refimpl import EKF, GLM, UKF, ConditionalMoments, InputError, Method, State
 from refimpl.linalg import cholesky
 from refimpl.model import functions
 from refimpl.model.arrays import ABSENT, NUMPY, Array, Namespace, Vector
+from refimpl.model.checks.inputs import checked_inputs
 from refimpl.model.checks.models import checked_model
 from refimpl.model.inspector import Inspector
+from refimpl.model.rows import Inputs
 from refimpl.models import Model
 
 _JACOBIANS = {
@@ -44,7 +46,7 @@ class Place:
 def model_checks(
     model: Model,
     method: Method | None,
-    inputs: ArrayLike | None,
+    inputs: Inputs,
     y: ArrayLike | None,
     tolerance: float,
 ) -> Iterator[Runnable]:
@@ -68,11 +70,12 @@ def _is_valid(model: Model, _: None) -> None:
     checked_model(Inspector(), model)
 
 
-def _first_rows(model: Model, inputs: ArrayLike | None, y: ArrayLike | None) -> Problem:
+def _first_rows(model: Model, inputs: Inputs, y: ArrayLike | None) -> Problem:
     """The model with a few of the user's rows. What the user did not give is None."""
-    given = {"y": y, "inputs": inputs}
-    arrays = {k: Inspector().array(k, v) for k, v in given.items() if v is not None}
-    lengths = {len(array) if array.ndim else 0 for array in arrays.values()}
+    arrays = {} if y is None else {"y": Inspector().array("y", y)}
+    if inputs is not None:
+        arrays["inputs"] = checked_inputs(Inspector(), inputs)
+    lengths = {array.shape[0] if array.shape else 0 for array in arrays.values()}
     if len(lengths) > 1 or 0 in lengths:
         shapes = " and ".join(f"{name} has shape {array.shape}" for name, array in arrays.items())
         raise InputError(f"y and inputs need the same number of rows, at least one, but {shapes}")
@@ -85,7 +88,7 @@ def _length(problem: Problem) -> int:
     noise = problem.model.noise
     by_row = noise if noise is not None and noise.ndim == 3 else None
     arrays = (problem.y, problem.inputs, by_row)
-    return min((len(array) for array in arrays if array is not None), default=MOST_ROWS)
+    return min((array.shape[0] for array in arrays if array is not None), default=MOST_ROWS)
 
 
 def _shortened(problem: Problem, rows: int) -> Problem:
@@ -146,8 +149,8 @@ class _StateSpaceChecks:
             self._is_finite,
         )
         yield Check(
-            "the covariance of y is symmetric and positive semi-definite",
-            "Correct `emission_cov_function`, for any state near the prior",
+            "the covariances of y and of each move are symmetric and positive semi-definite",
+            "Correct the function that is named, for any state near the prior",
             self.places,
             self._has_covariance,
         )
@@ -184,9 +187,9 @@ class _StateSpaceChecks:
         self, xp: Namespace, state: Vector, x: Array | None
     ) -> tuple[ConditionalMoments, ConditionalMoments]:
         """Of the next state, and of y."""
-        outputs = functions.count_outputs(xp, self.model, x, state)
-        dynamics = functions.dynamics_moments(xp, self.model, x, None)
-        return dynamics, functions.emission_moments(xp, self.model, x, outputs)
+        y = functions.unseen_outputs(xp, self.model, x, state)
+        dynamics = functions.dynamics_moments(xp, self.model, x, None, state)
+        return dynamics, functions.emission_moments(xp, self.model, x, y, state)
 
     def _values(
         self, xp: Namespace, state: Vector, x: Array | None, y: Vector | None
@@ -200,8 +203,10 @@ class _StateSpaceChecks:
             "dynamics_jacobian": dynamics.jacobian,
             "emission_jacobian": emission.jacobian,
         }
+        if callable(self.model.dynamics_covariance):
+            named["dynamics_covariance"] = dynamics.covariance
         if y is not None and self.model.emission_log_density is not None:
-            density = partial(functions.emission_log_density, xp, self.model, x, y)
+            density = partial(functions.log_density_terms, xp, self.model, x, y)
             named["emission_log_density"] = density
         return {name: function(state) for name, function in named.items() if function}
 
@@ -221,7 +226,9 @@ class _StateSpaceChecks:
             require(np.isfinite(value).all(), f"`{name}` gives {value.tolist()}")
 
     def _has_covariance(self, place: Place) -> None:
-        assert_covariance(self._at(place)["emission_cov_function"], self.tolerance, "it")
+        values = self._at(place)
+        for name in sorted(values.keys() & {"emission_cov_function", "dynamics_covariance"}):
+            assert_covariance(values[name], self.tolerance, f"`{name}`")
 
     def _runs_in_jax(self, place: Place) -> None:
         found, _ = self._compiled(place.state, place.input, place.y)

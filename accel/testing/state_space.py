@@ -129,7 +129,7 @@ def exact_answer(problem: Problem[StateSpaceModel]) -> Exact:
     if rows > 1:
         links[size:, :-size] -= block_diag(*(part.move for part in parts[1:]))
     spread = np.linalg.inv(links)
-    drifts = np.broadcast_to(model.dynamics_covariance, (rows, size, size))
+    drifts = np.broadcast_to(np.asarray(model.dynamics_covariance), (rows, size, size))
     shocks = block_diag(model.initial_covariance, *drifts[1:])
     prior = Gaussian(spread[:, :size] @ model.initial_mean, spread @ shocks @ spread.T)
 

@@ -3,7 +3,7 @@
 from accel.tilted import scalar, softmax
 from refimpl.gaussian import Site
 from refimpl.model.arrays import Array
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 
 
 def match_moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple[Site, Array]:

@@ -11,7 +11,7 @@ from accel.tilted import scalar
 from refimpl.gaussian import Site
 from refimpl.model.arrays import Array, as_array
 from refimpl.model.families.binary import Bernoulli
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 
 
 class _Contest(NamedTuple):

@@ -23,7 +23,8 @@ from refimpl import (
     Site,
 )
 from refimpl.model.arrays import NUMPY
-from refimpl.model.rows import Likelihood, Rows
+from refimpl.model.likelihood import Likelihood
+from refimpl.model.rows import Rows
 from refimpl.tilted.matching import match_moments
 
 _COMPILED = (Bernoulli, Binomial, Categorical, NegativeBinomial, Normal, Poisson)

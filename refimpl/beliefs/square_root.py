@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl.gaussian import Belief, Linearisation, Predictor, Site
-from refimpl.linalg import cholesky
+from refimpl.linalg import cholesky, mapped_root, noise_root, triangularised
 from refimpl.model.arrays import NUMPY, Array, Matrix, Scalar, Vector, as_matrix, full_product
 
 
@@ -55,12 +55,14 @@ class SquareRootGaussian(Belief):
     def covariance_root(self) -> Matrix:
         return self.root
 
+    def triangular_root(self) -> Matrix:
+        return triangularised(self.root)
+
     def drift(self, transition: Linearisation) -> "SquareRootGaussian":
-        # [A S, Q^(1/2)] is a root of A P A' + Q. A QR factorisation makes it square again.
+        # [A S, Q^(1/2)] is a root of A P A' + Q. Making it triangular makes it square again.
         slope, offset, noise = transition
-        wide = np.hstack([np.dot(slope, self.root), cholesky(as_matrix(NUMPY, noise))])
-        root = np.transpose(np.linalg.qr(wide.T, mode="r"))
-        return SquareRootGaussian(np.dot(slope, self.mean) + offset, root)
+        wide = np.hstack([mapped_root(slope, self.root), noise_root(as_matrix(NUMPY, noise))])
+        return SquareRootGaussian(np.dot(slope, self.mean) + offset, triangularised(wide))
 
     def project(self, x: Array, offset: Scalar = 0.0) -> Predictor:
         # With f = x'S, the variance x'Px is f f'.

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from refimpl.gaussian import Site
-from refimpl.model.arrays import Array, Matrix, Namespace, Scalar, Vector
+from refimpl.gaussian import Belief, Gaussian, Site
+from refimpl.model.arrays import Array, Flags, Matrix, Namespace, Scalar, Vector, as_matrix
+from refimpl.model.constants import SETTLED_MOVE
 
 _LEAST_SHARE = 0.1
 # Above this share, a whole step undoes under half of the last, and the swings die out unaided.
@@ -65,3 +66,18 @@ def next_damping(xp: Namespace, damping: Scalar, residual: Scalar, previous: Sca
     """An iterated smoother's share: halved when its residual grows, restored slowly as it falls."""
     # Below 1e-9 the residual is rounding, which grows and falls at random.
     return xp.where(residual > previous + 1e-9, damping / 2, xp.minimum(1.2 * damping, 1))
+
+
+def has_settled(xp: Namespace, squared_moves: Array) -> Flags:
+    """Whether an iterated smoother has converged, by how far its means moved, in variances."""
+    return xp.all(squared_moves <= SETTLED_MOVE**2)
+
+
+def widened(xp: Namespace, about: Belief, prior_variances: Vector) -> Gaussian:
+    """A posterior to linearise about, with just enough variance for sigma points to find a slope.
+
+    An observation with no noise leaves none, though the prior that the slope is for has some.
+    """
+    share = float(xp.limits(about.mean).eps) ** 0.75
+    least = share * xp.minimum(prior_variances, 1 + about.mean**2)
+    return Gaussian(about.mean, about.covariance + as_matrix(xp, least))

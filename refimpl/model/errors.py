@@ -75,7 +75,7 @@ _FAULTS: dict[Status, tuple[type[ValueError], str]] = {
     Status.BREAKDOWN: (
         NumericalError,
         "the belief stopped being a finite Gaussian. Check that the model's functions return "
-        "finite means and non-negative variances, that a family's log density is never NaN, and "
+        "finite means and valid covariances, that a family's log density is never NaN, and "
         "that a rule of your own has no negative weights. For a GLM, use MomentMatching(), "
         "standardise the columns, or give the prior as a SquareRootGaussian",
     ),

@@ -1,13 +1,16 @@
 """A `StateSpaceModel`'s functions, bound to one row's input and held to their shapes."""
 
+import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from refimpl.model.arrays import NUMPY, Array, Matrix, Namespace, Shape, Vector, as_matrix
+from refimpl.model.angles import continuous
+from refimpl.model.arrays import NUMPY, Array, Matrix, Namespace, Scalar, Shape, Vector, as_matrix
 from refimpl.model.errors import InputError
+from refimpl.model.trees import InputTree
 
 if TYPE_CHECKING:
     from refimpl.models import StateSpaceModel
@@ -22,6 +25,7 @@ class ConditionalMoments(NamedTuple):
     ----------
     mean : (d,) -> (m,)
     covariance : (d,) -> (m, m)
+        The built-in integrators may be given one that returns a diagonal, (m,).
     jacobian : (d,) -> (m, d), optional
         The derivative of the mean.
     """
@@ -32,48 +36,82 @@ class ConditionalMoments(NamedTuple):
 
 
 def dynamics_moments(
-    xp: Namespace, model: "StateSpaceModel", x: Array | None, noise: Matrix | None
+    xp: Namespace,
+    model: "StateSpaceModel",
+    x: Array | None,
+    noise: Matrix | None,
+    about: Vector,
+    toward: Scalar = 0.0,
 ) -> ConditionalMoments:
-    """The moments of a row's state given the one before. `noise` is the row's own, if any."""
-    size, covariance = len(model.initial_mean), model.noise if noise is None else noise
+    """The moments of a row's state given the one before. `noise` is the row's own, if any.
+
+    Angles have no jump near the state `about`, and lie there within half a turn of `toward`.
+    """
+    size, angles = len(about), model.state_angles
+    fixed = model.noise if noise is None else noise
+
+    def covariance(state: Vector) -> Matrix:
+        if fixed is not None:
+            return as_matrix(xp, fixed)
+        return as_matrix(xp, _covariance(xp, model, "dynamics_covariance", x, state, size))
+
+    mean = _bound(xp, model, "dynamics_function", x, (size,))
+    jacobian = _bound(xp, model, "dynamics_jacobian", x, (size, size))
     return ConditionalMoments(
-        _bound(xp, model, "dynamics_function", x, (size,)),
-        lambda state: as_matrix(xp, covariance),
-        _bound(xp, model, "dynamics_jacobian", x, (size, size))
-        if model.dynamics_jacobian
-        else None,
+        continuous(xp, mean, angles, about, angles, toward),
+        covariance,
+        None if model.dynamics_jacobian is None else jacobian,
     )
 
 
 def emission_moments(
-    xp: Namespace, model: "StateSpaceModel", x: Array | None, outputs: int
+    xp: Namespace,
+    model: "StateSpaceModel",
+    x: Array | None,
+    y: Vector,
+    about: Vector,
+    keeps_diagonal: bool = False,
 ) -> ConditionalMoments:
-    """The moments of a row's y, which has so many `outputs`, given its state."""
+    """The moments of a row's y given its state.
+
+    Angles have no jump near the state `about`, and lie there within half a turn of y. If it
+    `keeps_diagonal`, a covariance that the model gives as a vector stays one.
+    """
+    outputs, angles = len(y), model.emission_angles
+    if any(angle >= outputs for angle in angles):
+        raise InputError(f"emission_angles is {list(angles)}, but y has {outputs} outputs")
 
     def covariance(state: Vector) -> Matrix:
-        value = _call(xp, model, "emission_cov_function", x, state)
-        if value.shape in ((), (outputs,)):
-            return as_matrix(xp, xp.broadcast_to(value, (outputs,)))
-        return _shaped("emission_cov_function", value, (outputs, outputs))
+        value = _covariance(xp, model, "emission_cov_function", x, state, outputs)
+        return value if keeps_diagonal else as_matrix(xp, value)
 
-    shape = outputs, len(model.initial_mean)
+    mean = _bound(xp, model, "emission_mean_function", x, (outputs,))
+    jacobian = _bound(xp, model, "emission_jacobian", x, (outputs, len(about)))
+    toward = xp.where(xp.isnan(y), 0, y) if angles else 0.0
     return ConditionalMoments(
-        _bound(xp, model, "emission_mean_function", x, (outputs,)),
+        continuous(xp, mean, angles, about, model.state_angles, toward),
         covariance,
-        _bound(xp, model, "emission_jacobian", x, shape) if model.emission_jacobian else None,
+        None if model.emission_jacobian is None else jacobian,
     )
 
 
-def count_outputs(xp: Namespace, model: "StateSpaceModel", x: Array | None, state: Vector) -> int:
-    """The length of y, for a row that has none."""
-    return _call(xp, model, "emission_mean_function", x, state).size
+def unseen_outputs(
+    xp: Namespace, model: "StateSpaceModel", x: Array | None, state: Vector
+) -> Vector:
+    """A y that is all NaN, of the model's own length, for a row that has none."""
+    outputs = _call(xp, model, "emission_mean_function", x, state).size
+    return np.full(outputs, np.nan, state.dtype)
 
 
-def emission_log_density(
+def log_density_terms(
     xp: Namespace, model: "StateSpaceModel", x: Array | None, y: Vector, state: Vector
-) -> Array:
-    """log p(y | state). A single output is passed to the model as a scalar."""
-    return xp.sum(_call(xp, model, "emission_log_density", x, y[0] if len(y) == 1 else y, state))
+) -> Vector:
+    """The terms of log p(y | state): one for each output, or else just their sum, as (1,).
+
+    A single output is passed to the model as a scalar.
+    """
+    terms = _call(xp, model, "emission_log_density", x, y[0] if len(y) == 1 else y, state)
+    return terms.reshape(-1) if terms.size == len(y) else xp.sum(terms).reshape(1)
 
 
 def still_state_error() -> InputError:
@@ -81,12 +119,28 @@ def still_state_error() -> InputError:
     return InputError("with a rank, dynamics_function must return its argument unchanged")
 
 
+def summed_density_error(where: str = "") -> InputError:
+    """The fault of a density that cannot leave out the missing components of a row."""
+    return InputError(
+        f"{where}y is partly missing, and emission_log_density gives NaN for it. Have it return "
+        "one term for each output, unsummed, so that the missing ones can be left out"
+    )
+
+
+def arguments_of(x: Array | InputTree | None) -> tuple[object, ...]:
+    """What follows the state in a call of the model's functions: the row's input, if it has one."""
+    if x is None:
+        return ()
+    return (x.tree if isinstance(x, InputTree) else x,)
+
+
 def _call(
-    xp: Namespace, model: "StateSpaceModel", name: str, x: Array | None, *arguments: Array
+    xp: Namespace, model: "StateSpaceModel", name: str, x: Array | None, *arrays: Array
 ) -> Array:
-    """Call one of the model's functions, with the row's input if there is one."""
-    inputs = () if x is None else (x,)
-    value = xp.asarray(getattr(model, name)(*arguments, *inputs))
+    arguments = (*arrays, *arguments_of(x))
+    if xp is NUMPY:
+        arguments = copy.deepcopy(arguments)  # the function may edit them in place
+    value = xp.asarray(getattr(model, name)(*arguments))
     if xp is NUMPY and value.dtype.kind == "f" and value.dtype != np.float64:
         raise InputError(
             f"{name} returned {value.dtype}, too coarse for the reference filter's float64 "
@@ -99,6 +153,16 @@ def _bound(
     xp: Namespace, model: "StateSpaceModel", name: str, x: Array | None, shape: Shape
 ) -> Callable[[Vector], Array]:
     return lambda state: _shaped(name, _call(xp, model, name, x, state), shape)
+
+
+def _covariance(
+    xp: Namespace, model: "StateSpaceModel", name: str, x: Array | None, state: Vector, size: int
+) -> Array:
+    """What a covariance function returns, as a diagonal (size,) or a matrix."""
+    value = _call(xp, model, name, x, state)
+    if value.shape in ((), (size,)):
+        return xp.broadcast_to(value, (size,))
+    return _shaped(name, value, (size, size))
 
 
 def _shaped(name: str, value: Array, shape: Shape) -> Array:

@@ -1,12 +1,17 @@
 """Turns arguments into arrays and rejects bad values, with messages that name the cause."""
 
-from typing import cast
+from contextlib import suppress
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from refimpl.model.arrays import NUMPY, Array, Flags, Namespace
+from refimpl.model.constants import indefinite_share
 from refimpl.model.errors import InputError, Status
+from refimpl.model.trees import Rebuild, flattened
+
+Formulas = TypeVar("Formulas")
 
 
 class Inspector:
@@ -31,6 +36,21 @@ class Inspector:
                 return np.asarray(value, dtype or self.dtype)
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of real numbers ({error})") from None
+
+    def integers(self, name: str, value: object) -> Array | None:
+        """`value` as an array of its own type if it holds integers or booleans, or else None."""
+        with suppress(TypeError, ValueError):  # `array` has the message for these
+            if (array := np.asarray(value)).dtype.kind in "biu" and not np.ma.is_masked(value):
+                return array
+        return None
+
+    def flattened(self, tree: object) -> tuple[list[object], Rebuild]:
+        """The arrays in a tree of inputs, and the function that puts them back."""
+        return flattened(tree)
+
+    def pinned(self, family: Formulas) -> Formulas:
+        """A family whose formulas will be compiled. Here they never are."""
+        return family
 
     def require(
         self, good: bool | Flags, status: Status, name: str, value: ArrayLike, rule: str
@@ -98,7 +118,7 @@ class Inspector:
             return True
         scale = xp.sqrt(xp.where(variances > 0, variances, 1))
         correlation = matrix / scale[..., None] / scale[..., None, :]
-        slack = float(np.finfo(self.dtype).eps) ** 0.4
+        slack = indefinite_share(matrix.dtype)
         symmetric = xp.all(abs(correlation - correlation.mT) <= slack)
         padded = correlation + slack * xp.eye(matrix.shape[-1], dtype=matrix.dtype)
         try:

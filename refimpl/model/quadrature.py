@@ -32,6 +32,20 @@ class Rule(NamedTuple):
     covariance_weights: Vector
 
 
+def misfit_basis(rule: Rule) -> Matrix:
+    """B, (n, r), such that a regression on the rule's points has the misfit (e' B)(e' B)'.
+
+    Its residuals e are any function's values times one projection. A negative weight has no square
+    root, but on the range of that projection the weights make a form that has one.
+    """
+    points, weights, covariance_weights = rule
+    centring = np.eye(len(weights)) - weights
+    projection = centring - points @ (covariance_weights * points.T) @ centring
+    values, vectors = np.linalg.eigh((covariance_weights * projection.T) @ projection)
+    kept = np.argsort(-values)[: len(weights) - 1 - points.shape[1]]
+    return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))
+
+
 @cache
 def hermite(order: int) -> tuple[Vector, Vector]:
     """Nodes and weights in one dimension, exact for polynomials of degree 2 order - 1."""

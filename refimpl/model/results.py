@@ -1,14 +1,16 @@
 """What the filters, smoothers, batch fits and forecasts return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from refimpl.gaussian import Belief, Gaussian, Site
-from refimpl.model.arrays import ABSENT, Array, Flags, Matrix, Node, Vector
+from refimpl.model.angles import wrapped, wrapped_belief
+from refimpl.model.arrays import ABSENT, Array, Flags, Matrix, Node, Vector, full_product
 from refimpl.model.errors import Status
 from refimpl.model.records import KEPT, TOTALS, Records
+from refimpl.models import Model
 
 if TYPE_CHECKING:
     from refimpl.model.predictions import PredictorDistribution
@@ -79,12 +81,21 @@ class FilterResult(Result):
         For a `StateSpaceModel`, the evidence if y were Gaussian with the predicted moments.
     log_predictives : (rows,)
         With keep="predictions", the log probability of each y before it was learnt.
+    gaussian_log_predictives : (rows,)
+        With keep="predictions", each row's part in `gaussian_loglik`.
+    emission_means, emission_variances : (rows, m)
+        With keep="predictions", the moments of a `StateSpaceModel`'s y before it was seen. With
+        `iterations` above 1, they are those of the last linearisation.
     predictor_means, predictor_variances : (rows,), or (rows, k) and (rows, k, k)
         With keep="predictions", a GLM's predictor before each y was learnt.
     filtered_means, filtered_variances : (rows, d)
         With keep="variances", the belief after each row.
     filtered_covariances : (rows, d, d)
         With keep="all", the same in full.
+    predicted_means, predicted_covariances : (rows, d) and (rows, d, d)
+        With keep="all", a `StateSpaceModel`'s belief at each row before its y was seen.
+    emission_covariances : (rows, m, m)
+        With keep="all", the covariance of its y, likewise.
     """
 
     gaussian_loglik: Array = ABSENT
@@ -94,6 +105,24 @@ class FilterResult(Result):
     filtered_means: Matrix = ABSENT
     filtered_diagonals: Matrix = ABSENT
     filtered_covariances: Array = ABSENT
+    gaussian_log_predictives: Vector = ABSENT
+    predicted_means: Matrix = ABSENT
+    predicted_covariances: Array = ABSENT
+    emission_means: Matrix = ABSENT
+    emission_variances: Matrix = ABSENT
+    emission_matrices: Array = ABSENT
+    emission_factors: Array = ABSENT
+    emission_noises: Matrix = ABSENT
+
+    @property
+    def emission_covariances(self) -> Array:
+        """Cov[y] before each row was seen, (rows, m, m). For many outputs it is made on demand."""
+        if self.emission_factors is None:
+            return self.emission_matrices
+        factors, noises = self.emission_factors, self.emission_noises
+        return full_product(factors, factors.mT) + noises[..., None] * np.eye(
+            noises.shape[-1], dtype=noises.dtype
+        )
 
     @property
     def filtered_variances(self) -> Matrix:
@@ -111,10 +140,17 @@ class SmootherResult(FilterResult):
     ----------
     smoothed_means, smoothed_variances : (rows, d)
     smoothed_covariances : (rows, d, d)
+    smoothed_cross_covariances : (rows - 1, d, d)
+        Entry t is Cov[z[t], z[t + 1]], which EM needs.
+    converged : ()
+        With `iterations` above 1, whether the last of them moved no mean by more than 0.01
+        standard deviations. Otherwise None.
     """
 
     smoothed_means: Matrix = ABSENT
     smoothed_covariances: Array = ABSENT
+    smoothed_cross_covariances: Array = ABSENT
+    converged: bool | Flags | None = None
 
     @property
     def smoothed_variances(self) -> Matrix:
@@ -150,3 +186,23 @@ def result_of(kind: type[Pass], posterior: Belief, records: Records, keep: str) 
     fields = {total: records[name].sum() for name, total in TOTALS.items() if name in records}
     fields |= {name: records[name] for name in KEPT[keep] if name in records}
     return kind(posterior=posterior, **fields)
+
+
+def with_no_rows(run: SmootherResult) -> SmootherResult:
+    """The smoother's result when the filter's history is empty."""
+    return replace(
+        run,
+        smoothed_means=run.filtered_means,
+        smoothed_covariances=run.filtered_covariances,
+        smoothed_cross_covariances=run.filtered_covariances,
+    )
+
+
+def with_angles_wrapped(model: Model, run: Pass) -> Pass:
+    """The result with the means of the model's angles brought into (-pi, pi]."""
+    if not model.state_angles and not model.emission_angles:
+        return run
+    states = vars(run).keys() & {"predicted_means", "filtered_means", "smoothed_means"}
+    fields = {name: wrapped(getattr(run, name), model.state_angles) for name in states}
+    fields["emission_means"] = wrapped(run.emission_means, model.emission_angles)
+    return replace(run, posterior=wrapped_belief(run.posterior, model.state_angles), **fields)

@@ -2,7 +2,7 @@
 
 from refimpl.gaussian import Site
 from refimpl.model.arrays import Array, Flags
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 
 
 def site_from_derivatives(alpha: Array, beta: Array, shrink: Array, mean: Array) -> Site:

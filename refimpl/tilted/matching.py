@@ -2,7 +2,7 @@
 
 from refimpl.gaussian import Site
 from refimpl.model.arrays import Array
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 from refimpl.tilted import scalar, softmax
 
 

@@ -12,7 +12,7 @@ from refimpl.model import quadrature
 from refimpl.model.arrays import Array, Flags
 from refimpl.model.families.binary import Bernoulli
 from refimpl.model.families.normal import Normal
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 from refimpl.model.tilting import has_fallen, site_from_derivatives
 from refimpl.tilted import labels
 

@@ -14,7 +14,7 @@ from scipy.special import entr
 from refimpl.gaussian import Site
 from refimpl.model.arrays import NUMPY, Array
 from refimpl.model.families.binary import Bernoulli
-from refimpl.model.rows import Likelihood
+from refimpl.model.likelihood import Likelihood
 from refimpl.tilted import scalar
 
 

@@ -37,7 +37,8 @@ from refimpl import (
     Static,
 )
 from refimpl.model.arrays import NUMPY
-from refimpl.model.rows import Likelihood, Rows
+from refimpl.model.likelihood import Likelihood
+from refimpl.model.rows import Rows
 from refimpl.tilted.matching import match_moments
 from tests.support import REF, Exponential, close, glms, thinned
 

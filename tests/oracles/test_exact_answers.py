@@ -73,7 +73,7 @@ def _two_sensors(z):
 def test_a_missing_sensor(back):
     model = StateSpaceModel([0.0], 1.0, same, 0.0, _two_sensors, lambda z: np.eye(2))
     run = back.filter(model, [[1, np.nan]], None, UKF())
-    close(run.posterior, Gaussian(np.array([0.5]), np.array([[0.5]])))
+    close([run.posterior.mean, run.posterior.covariance], [np.array([0.5]), np.array([[0.5]])])
     assert run.marginal_loglik is None
 
 

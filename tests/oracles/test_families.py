@@ -23,7 +23,8 @@ from refimpl import (
 )
 from refimpl.model import quadrature
 from refimpl.model.arrays import NUMPY
-from refimpl.model.rows import Likelihood, Rows
+from refimpl.model.likelihood import Likelihood
+from refimpl.model.rows import Rows
 from tests.support import REF, REFERENCE, both, close, covariance
 
 LAWS = [

@@ -53,7 +53,7 @@ def test_a_belief_too_wide_for_a_covariance_is_compared_by_its_variances():
 def test_a_fault_in_any_field_of_a_result_is_noticed(fault):
     run = REF.smooth(*example_glm(Bernoulli(), RandomWalk(0.01)))
     arrays = {name: value for name, value in vars(run).items() if hasattr(value, "shape")}
-    assert len(arrays) == 8
+    assert len(arrays) == 9
     assert_same_result(run, run, 0)
     for name, value in arrays.items():
         wrong = replace(run, **{name: None if fault is None else fault * value})

@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from refimpl.beliefs.compact import Compact
+from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.dynamics import Dynamics, Forgetting, LinearDynamics, RandomWalk, Static
+from refimpl.gaussian import Belief
 from refimpl.integrators import EKF, UKF, GaussHermite, Integrator, SigmaPoints
 from refimpl.methods import Method, MomentMatching
+from refimpl.model.arrays import Array
 from refimpl.model.checks.beliefs import checked_belief, refuse_compact
-from refimpl.model.checks.rules import checked_rule
+from refimpl.model.checks.rules import check_rounding, checked_rule
 from refimpl.model.errors import InputError, Status
 from refimpl.model.families.base import Family
 from refimpl.model.inspector import Inspector, whole_number
@@ -43,7 +46,7 @@ def checked_glm(inspector: Inspector, model: GLM) -> GLM:
         raise InputError(f"family must be an instance like Bernoulli(), not {model.family!r}")
     prior = checked_belief(inspector, "prior", model.prior)
     dynamics = _checked_dynamics(inspector, model.dynamics, len(prior.mean))
-    checked = GLM(model.family.checked(inspector), prior, dynamics)
+    checked = GLM(inspector.pinned(model.family.checked(inspector)), prior, dynamics)
     if isinstance(prior, Compact) and not isinstance(dynamics, Static):
         is_diagonal = checked.noise is not None and checked.noise.ndim == 1
         if not (isinstance(dynamics, RandomWalk) and is_diagonal):
@@ -73,10 +76,10 @@ def checked_method(model: Model, method: object, iterations: int = 1, replay: in
     if has_rank and not (isinstance(method, EKF) and iterations == 1):
         raise InputError("a StateSpaceModel with a rank is filtered by EKF(), with iterations=1")
     # A rule that is not valid, or too large, is refused before any work is done.
-    if isinstance(method, SigmaPoints) and type(method) in (UKF, GaussHermite):
-        method.rule(model.integrated_size)
-    elif isinstance(method, SigmaPoints):
-        checked_rule(method, model.integrated_size)
+    if isinstance(method, SigmaPoints):
+        is_ours, size = type(method) in (UKF, GaussHermite), model.integrated_size
+        rule = method.rule(size) if is_ours else checked_rule(method, size)
+        check_rounding(method, rule, model.prior.mean.dtype)
     return method
 
 
@@ -111,12 +114,36 @@ def _checked_state_space_model(inspector: Inspector, model: StateSpaceModel) -> 
     for name in ("dynamics_function", "emission_mean_function", "emission_cov_function"):
         if not callable(getattr(model, name)):
             raise InputError(f"{name} must be a function of the state and the input")
+    takes_root = model.rank is None and isinstance(model.initial_covariance, SquareRootGaussian)
+    if isinstance(model.initial_covariance, Belief) and not takes_root:
+        raise InputError(
+            "initial_covariance must be an array or, without a rank, a SquareRootGaussian"
+        )
     prior = checked_belief(inspector, "initial", model.prior)
-    size = len(prior.mean)
-    noise = inspector.covariance("dynamics_covariance", model.dynamics_covariance, size, True)
-    if isinstance(prior, Compact) and noise.ndim > 1:
+    size, noise = len(prior.mean), model.dynamics_covariance
+    if not callable(noise):
+        noise = inspector.covariance("dynamics_covariance", noise, size, over_time=True)
+    if isinstance(prior, Compact) and (callable(noise) or noise.ndim > 1):
         raise InputError(_COMPACT_DRIFT)
-    covariance = prior.diagonal if isinstance(prior, Compact) else prior.covariance
+    for name in ("state_angles", "emission_angles"):
+        if not all(type(angle) is int and angle >= 0 for angle in getattr(model, name)):
+            raise InputError(f"{name} must list places, from 0, not {list(getattr(model, name))}")
+    if any(angle >= size for angle in model.state_angles):
+        raise InputError(
+            f"state_angles is {list(model.state_angles)}, but the state has {size} entries"
+        )
+    if model.state_angles and model.rank is not None:
+        raise InputError("a StateSpaceModel with a rank takes no state_angles")
     return replace(
-        model, initial_mean=prior.mean, initial_covariance=covariance, dynamics_covariance=noise
+        model,
+        initial_mean=prior.mean,
+        initial_covariance=_spread_of(prior),
+        dynamics_covariance=noise,
     )
+
+
+def _spread_of(prior: Belief) -> Array | SquareRootGaussian:
+    """A checked prior as an `initial_covariance`."""
+    if isinstance(prior, SquareRootGaussian):
+        return prior
+    return prior.diagonal if isinstance(prior, Compact) else prior.covariance

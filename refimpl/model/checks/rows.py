@@ -11,6 +11,7 @@ from refimpl.beliefs.compact import DiagonalGaussian
 from refimpl.dynamics import LinearDynamics, Static
 from refimpl.model.arrays import ABSENT, Array, Flags, Shape, Vector
 from refimpl.model.checks.concavity import check_concavity
+from refimpl.model.checks.inputs import checked_inputs
 from refimpl.model.constants import GAP_BITS
 from refimpl.model.errors import InputError, Status
 from refimpl.model.families.base import Family
@@ -87,8 +88,11 @@ def checked_rows(
         raise InputError(f"y must have shape (rows,) or (rows, outputs), not {y.shape}")
     x = ABSENT
     if inputs is not None:
-        sparse &= isinstance(model, GLM) and isinstance(model.prior, DiagonalGaussian)
-        x = _inputs(inspector, inputs, sparse)
+        if isinstance(model, GLM) or hasattr(inputs, "tocsr"):
+            sparse &= isinstance(model, GLM) and isinstance(model.prior, DiagonalGaussian)
+            x = _inputs(inspector, inputs, sparse)
+        else:
+            x = checked_inputs(inspector, inputs, len(y))
         if x.shape[:1] != y.shape[:1]:
             raise InputError(
                 f"y has {len(y)} rows but inputs has shape {x.shape}: their lengths must match"

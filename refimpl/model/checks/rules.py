@@ -9,6 +9,7 @@ from refimpl.model.inspector import Inspector
 from refimpl.model.quadrature import Rule
 
 _SLACK = 1e-9  # relative to the terms of each sum
+_MOST_ROUNDING = 1e-4  # relative to a mean
 
 
 def checked_rule(method: SigmaPoints, dimension: int) -> Rule:
@@ -46,6 +47,16 @@ def checked_rule(method: SigmaPoints, dimension: int) -> Rule:
             shown = np.array2string(np.asarray(found), precision=6, suppress_small=True)
             raise InputError(f"in {name}, {condition}, not {' '.join(shown.split())}")
     return rule
+
+
+def check_rounding(method: SigmaPoints, rule: Rule, dtype: np.dtype[np.floating]) -> None:
+    """Refuse a rule whose weights, large and of both signs, would leave a mean few digits."""
+    gain = abs(rule.weights).sum()
+    if gain * np.finfo(dtype).eps > _MOST_ROUNDING:
+        raise InputError(
+            f"the weights of {method!r} magnify rounding {gain:,.0f} times, which is too much for "
+            f"{dtype}. Spread the points wider, as UKF() does, or compute in float64"
+        )
 
 
 def checked_linearisation(integrator: object, linear: object, size: int) -> Linearisation:

@@ -8,9 +8,10 @@ import numpy as np
 
 from refimpl.beliefs.compact import Compact
 from refimpl.dynamics import Static
-from refimpl.gaussian import Belief, Gaussian
+from refimpl.gaussian import Belief
 from refimpl.model.arrays import ABSENT, Array
 from refimpl.model.checks.beliefs import checked_belief
+from refimpl.model.checks.inputs import checked_inputs, checked_row_input
 from refimpl.model.checks.rows import check_steps, checked_rows
 from refimpl.model.errors import InputError, Status
 from refimpl.model.inspector import Inspector, whole_number
@@ -29,9 +30,7 @@ def checked_state(inspector: Inspector, model: Model, belief: Belief) -> Belief:
         raise InputError(
             f"belief is a {type(belief).__name__}, the model's a {type(model.prior).__name__}"
         )
-    if isinstance(model, GLM) or isinstance(belief, Compact):
-        return belief
-    return Gaussian(belief.mean, belief.covariance)
+    return belief
 
 
 def checked_step(
@@ -53,7 +52,7 @@ def checked_step(
     is_static = isinstance(model, GLM) and isinstance(model.dynamics, Static)
     rows = Rows(
         np.full(1, np.nan, inspector.dtype),
-        ABSENT if inputs is None else inspector.finite("inputs", inputs, Status.BAD_INPUTS)[None],
+        ABSENT if inputs is None else checked_row_input(inspector, inputs),
         gaps=ABSENT if is_static else gap[None],
         noise=_noise_at(inspector, model.noise, step),
     )
@@ -91,8 +90,12 @@ def checked_observation(
         return None if value is None else inspector.array(name, value)[None]
 
     stacked = {name: one_row(name, value) for name, value in options.items()}
-    rows = checked_rows(inspector, model, one_row("y", y), one_row("inputs", inputs), stacked)
-    return model, belief, rows
+    if isinstance(model, GLM) or inputs is None:
+        inputs = one_row("inputs", inputs)
+    else:
+        inputs = checked_row_input(inspector, inputs)
+    rows = checked_rows(inspector, model, one_row("y", y), inputs, stacked)
+    return model, belief, replace(rows, gaps=ABSENT)
 
 
 def unobserved_rows(
@@ -108,6 +111,9 @@ def unobserved_rows(
         raise InputError("pass inputs, or steps for a model that has none")
     if steps is None and hasattr(inputs, "tocsr"):
         steps = cast(Compressed, inputs).shape[0]
+    elif steps is None and not isinstance(model, GLM):
+        inputs = checked_inputs(inspector, inputs)
+        steps = inputs.shape[0] if inputs.shape else 1
     elif steps is None:
         inputs = inspector.array("inputs", inputs)
         steps = len(inputs) if inputs.ndim else 1

@@ -11,9 +11,10 @@ from refimpl.model.inspector import Inspector
 class Family(Node, ABC):
     """The distribution of y given its predictor a, written once for both back ends.
 
-    A subclass needs `mean`, `variance` and `log_density`. The mean must rise with a, and the log
-    density must be concave in a. The other methods have defaults, which the built-in families
-    replace with closed forms. `accel.testing.cross_check(family=...)` tests all of this.
+    A subclass needs `mean`, `variance` and `log_density`. The mean must never fall as a rises, and
+    the log density must be concave in a. An `Integrator` learns only through the mean, so a family
+    whose mean is flat needs `MomentMatching`. The other methods have defaults, which the built-in
+    families replace with closed forms. `accel.testing.cross_check(family=...)` tests all of this.
 
     Every formula is elementwise, and its `y` and `a` broadcast. It computes with `xp`, which is
     NumPy in `refimpl` and JAX in `accel`, so it chooses by `xp.where` and never by `if`. Besides
