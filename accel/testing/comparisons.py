@@ -152,10 +152,10 @@ def assert_same_result(actual: Result, expected: Result, tolerance: float) -> No
         raise AssertionError(f"only one result has {sorted(ours.keys() ^ theirs.keys())}")
     assert_same_gaussian(actual.posterior, expected.posterior, tolerance)
     if "emission_means" in ours:  # y's covariance may be singular, so its outputs go one by one
-        laws = (
+        found, wanted = (
             Gaussian(*(each.pop(name).ravel() for name in _EMISSION)) for each in (ours, theirs)
         )
-        assert_same_gaussian(*laws, tolerance, "the predicted y")
+        assert_same_gaussian(found, wanted, tolerance, "the predicted y")
     for means, places in _GAUSSIANS.items():
         for spread in ours.keys() & places:
             found, wanted = (Gaussian(each.pop(means), each.pop(spread)) for each in (ours, theirs))
