@@ -82,7 +82,9 @@ def _condition_in_groups(belief: Belief, linear: Linearisation, y: Vector) -> Co
 
     def step(joint: Belief, group: list[Array]) -> tuple[Belief, Array]:
         slope, offset, noise, part = group
-        return _condition_root(joint, Linearisation(slope, offset, as_matrix(JAX, noise)), part)
+        dense = Linearisation(slope, offset, as_matrix(JAX, noise))
+        posterior, score = _condition_root(joint, dense, part)
+        return posterior, score
 
     joint, scores = lax.scan(step, joint, [grouped(array) for array in (*linear, y)])
     root = triangularised(gaussian.covariance_root(joint)[:size])
