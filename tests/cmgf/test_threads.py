@@ -113,14 +113,9 @@ def interrupt_after():
     signal.signal(signal.SIGALRM, handler)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("size", [1, 150], ids=["events", "batches"])
-@pytest.mark.parametrize("parameters", [{}, {"covariance": "diagonal"}, {"drift": 1e-4}], ids=str)
-def test_a_stream_goes_on_exactly_after_any_interruption(parameters, size, interrupt_after):
-    (X, y), random, interruptions = base(6000), np.random.default_rng(0), 0
-    whole = OnlineClassifier(**parameters).partial_fit(X, y)
-    model = OnlineClassifier(**parameters).partial_fit(X[:2], y[:2], [0, 1])
-    patience = 1e-4
+def learn_with_interruptions(model, X, y, size, interrupt_after, random):
+    """Goes on from wherever the model says that it is. Returns how often it was interrupted."""
+    patience, interruptions = 1e-4, 0
     while (start := model.n_rows_) < len(X):
         try:
             interrupt_after(random.uniform(1e-5, patience))
@@ -133,5 +128,20 @@ def test_a_stream_goes_on_exactly_after_any_interruption(parameters, size, inter
         except KeyboardInterrupt:
             interruptions += 1
         patience = 1e-4 if model.n_rows_ > start else 1.2 * patience
+    return interruptions
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("size", [1, 150], ids=["events", "batches"])
+@pytest.mark.parametrize("parameters", [{}, {"covariance": "diagonal"}, {"drift": 1e-4}], ids=str)
+def test_a_stream_goes_on_exactly_after_any_interruption(parameters, size, interrupt_after):
+    (X, y), random, interruptions = base(6000), np.random.default_rng(0), 0
+    whole = OnlineClassifier(**parameters).partial_fit(X, y)
+    # Python drops a Ctrl-C that lands in a finaliser, and that stream then runs to its end.
+    for _ in range(10):
+        model = OnlineClassifier(**parameters).partial_fit(X[:2], y[:2], [0, 1])
+        interruptions += learn_with_interruptions(model, X, y, size, interrupt_after, random)
+        assert_same_posterior(model, whole)
+        if interruptions > 20:
+            break
     assert interruptions > 20
-    assert_same_posterior(model, whole)
