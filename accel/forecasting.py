@@ -14,9 +14,9 @@ from accel.fast.streaming import single_step_form
 from accel.integrators import linearise
 from accel.linalg import is_covariance
 from accel.model import checks
-from accel.model.arrays import JAX, Draws, Key, as_key
+from accel.model.arrays import JAX, Draws, Key, as_key, one_row
 from accel.model.calls import public_call
-from accel.model.programs import DYNAMICS, EMISSION, Traced, one_row, pinned_model, traced
+from accel.model.programs import DYNAMICS, EMISSION, Traced, pinned_model, traced
 from accel.model.settings import Settings, checked_settings
 from accel.predictive import Predictive
 from refimpl.gaussian import Belief, Gaussian

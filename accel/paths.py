@@ -106,7 +106,7 @@ def sample_paths(
     if not len(rows):
         return jnp.zeros((count, 0, len(model.prior.mean)), rows.y.dtype)
     first = _first_pass(model, settings, rows, status)
-    paths = _soundly(_sample_paths, settings, first, key, np.empty((count, 0)))
+    paths = _soundly(partial(_sample_paths, count), settings, first, key)
     if not checks.is_tracing() and not np.isfinite(paths).all():
         raise Status.BREAKDOWN.error()
     return checks.spoiled(status, wrapped(paths, model.state_angles))
@@ -180,14 +180,13 @@ def _marginals(
     return *smoother.chain(linear).marginals(), converged
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def _sample_paths(
-    settings: Settings, is_rooted: bool, first: FirstPass, key: Key, draws: Array
+    count: int, settings: Settings, is_rooted: bool, first: FirstPass, key: Key
 ) -> Array:
-    """As many paths as `draws`, which is empty, is long."""
     smoother = Smoother(first, settings, is_rooted)
     chain = smoother.chain(smoother.iterated()[0])
-    return chain.sample(Draws(key, first.rows.y.dtype), len(draws))
+    return chain.sample(Draws(key, first.rows.y.dtype), count)
 
 
 @partial(jax.jit, static_argnames="is_iterated")

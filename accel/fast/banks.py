@@ -16,9 +16,9 @@ from numpy.typing import ArrayLike
 from accel import filtering, paths
 from accel.beliefs.square_root import square_root_of
 from accel.model import checks
-from accel.model.arrays import aligned
+from accel.model.arrays import aligned, is_list, one_row
 from accel.model.calls import public_call
-from accel.model.programs import fingerprint, one_row
+from accel.model.programs import fingerprint
 from accel.model.settings import checked_settings
 from accel.model.twins import Keyed
 from refimpl.gaussian import Gaussian
@@ -133,7 +133,7 @@ def _run(
     given = {name: value for name, value in given.items() if value is not None}
     shared = settings is not None and all(np.ndim(row) == 0 for row in cast(Array, given["y"])[:1])
     data, lengths = (_arrays(given), None) if shared else _stacked(given)
-    settings = jax.tree.map(jnp.asarray, settings, is_leaf=lambda x: isinstance(x, list))
+    settings = jax.tree.map(jnp.asarray, settings, is_leaf=is_list)
     counts = {x.shape[:1] for x in jax.tree.leaves((settings, None if shared else data))}
     if len(counts) != 1 or counts <= {(), (0,)}:
         raise InputError("y, inputs, the row options and settings each need one entry a member")
@@ -257,12 +257,9 @@ def _arrays(data: Mapping[str, object]) -> Data:
         # Only differences of times matter, and float32 cannot tell timestamps apart.
         return value - value[..., :1] if name == "times" and value.ndim else value
 
-    def is_array(part: object) -> bool:
-        return isinstance(part, list)
-
     trees = {name: value for name, value in data.items() if name == "inputs"}
     arrays = {name: array(name, value) for name, value in data.items() if name not in trees}
-    return arrays | jax.tree.map(partial(array, "inputs"), trees, is_leaf=is_array)
+    return arrays | jax.tree.map(partial(array, "inputs"), trees, is_leaf=is_list)
 
 
 def _stacked(data: Mapping[str, object]) -> tuple[Data, Indices | None]:

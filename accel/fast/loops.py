@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from accel.linalg import entry, with_entry
+from accel.model.arrays import one_row
 from refimpl.model.arrays import Array
 
 Carry = TypeVar("Carry")
@@ -52,11 +53,6 @@ def scan_in_pieces(
     return lax.fori_loop(0, pieces, visit_piece, (carry, _blank_outputs(step, carry, rows)))
 
 
-def one_of(rows: Item) -> Item:
-    """The shapes of one row."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
-
-
 def _visit(
     step: Step[Carry, Item, Output],
     reverse: bool,
@@ -76,7 +72,7 @@ def _visit(
 
 
 def _blank_outputs(step: Step[Carry, Item, Output], carry: Carry, rows: Item) -> Output:
-    shapes = jax.eval_shape(step, carry, one_of(rows))[1]
+    shapes = jax.eval_shape(step, carry, one_row(rows))[1]
     return jax.tree.map(lambda x: jnp.zeros((_length(rows), *x.shape), x.dtype), shapes)
 
 

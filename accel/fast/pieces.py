@@ -15,6 +15,7 @@ from jax.extend import core
 
 from accel.fast import loops
 from accel.model import releases
+from accel.model.arrays import one_row
 from refimpl.model.arrays import Array
 
 # An operation that updates an array in place is charged for it twice, and has other operands.
@@ -65,7 +66,7 @@ def _scan(whole: Callable, equation: core.JaxprEqn, inputs: list[Array]) -> list
         return outputs[: len(carry)], outputs[len(carry) :]
 
     plain = partial(lax.scan, step, length=length, reverse=reverse)
-    size = piece_size(carry, loops.one_of(rows), body.out_avals[len(carry) :])
+    size = piece_size(carry, one_row(rows), body.out_avals[len(carry) :])
     if is_nested:
         carry, outputs = plain(carry, rows)
     elif rows and size and size < length:

@@ -29,6 +29,7 @@ from jax.sharding import AbstractMesh, Mesh
 from accel.fast import loops, pieces
 from accel.fast.fusible import branches, fits, is_thin_product
 from accel.linalg import outer
+from accel.model.arrays import one_row
 from refimpl.model.arrays import Array
 
 Item = TypeVar("Item")
@@ -44,7 +45,7 @@ def call(function: Callable[..., Output], *arguments: object) -> Output:
 
 def piece_size(step: loops.Step, carry: object, rows: object) -> int | None:
     """How many rows of a counted scan to give each kernel, or None for all of them."""
-    row = loops.one_of(rows)
+    row = one_row(rows)
     closed, (_, output) = jax.make_jaxpr(step, return_shape=True)(carry, row)
     size = pieces.piece_size(carry, row, output)
     is_long = size and size < len(jax.tree.leaves(rows)[0])

@@ -90,6 +90,21 @@ def last_of(rows: Tree) -> Tree:
     return jax.tree.map(lambda x: x[-1], rows)
 
 
+def one_row(rows: Tree) -> Tree:
+    """The shapes and types of one entry along the first axis of every array."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], like(x).dtype), rows)
+
+
+def like(array: Array) -> jax.ShapeDtypeStruct:
+    """The shape and type that an array has in JAX."""
+    return jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(array.dtype))
+
+
+def is_list(value: object) -> bool:
+    """Whether a part of a tree is a list, which users write for an array and so is a leaf."""
+    return isinstance(value, list)
+
+
 def as_key(seed: object) -> Key:
     """An integer seed as a JAX key; a key as it is."""
     return jax.random.key(seed) if isinstance(seed, int | np.integer) else seed

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from accel.model.arrays import JAX, Tree
+from accel.model.arrays import JAX, Tree, is_list
 from accel.model.programs import pinned_family, pinned_model
 from accel.model.tracing import is_traced, is_tracing
 from refimpl.model.arrays import NUMPY, Array, Flags, Namespace
@@ -26,11 +26,6 @@ from refimpl.models import GLM, Model
 
 Fit = TypeVar("Fit", bound=Result)
 Outcome = TypeVar("Outcome", bound=Result | Forecast)
-
-
-def _is_list(value: object) -> bool:
-    """A list is an array, written out."""
-    return isinstance(value, list)
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ class JaxInspector(Inspector):
         """The inspector for a belief, which has yet to be validated, and some inputs."""
         arrays = [inputs]
         if not is_glm:  # integers stay so, and say nothing of the precision
-            leaves = jax.tree.leaves(inputs, is_leaf=_is_list)
+            leaves = jax.tree.leaves(inputs, is_leaf=is_list)
             arrays = [x for x in leaves if getattr(getattr(x, "dtype", 0), "kind", "f") == "f"]
         return cls(getattr(belief, "mean", None), *arrays)
 
@@ -92,7 +87,7 @@ class JaxInspector(Inspector):
         return narrowed
 
     def flattened(self, tree: object) -> tuple[list[object], Rebuild]:
-        leaves, structure = jax.tree.flatten(tree, is_leaf=_is_list)
+        leaves, structure = jax.tree.flatten(tree, is_leaf=is_list)
         return leaves, _Unflatten(structure)
 
     def pinned(self, family: Formulas) -> Formulas:

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from accel.model import releases
-from accel.model.arrays import JAX, Draws, Tree, as_key
+from accel.model.arrays import JAX, Draws, as_key, like, one_row
 from accel.model.tracing import is_traced
 from refimpl.model.arrays import Array, Node
 from refimpl.model.errors import InputError
@@ -139,13 +139,3 @@ def pinned_family(family: Formulas) -> Formulas:
     vars(marked).pop("_fingerprint", None)
     vars(marked)["_fingerprint"] = fingerprint(formulas, marked, np.ones(family.predictor_shape))
     return marked
-
-
-def one_row(rows: Tree) -> Tree:
-    """The shapes and types of one entry along the first axis of every array."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], like(x).dtype), rows)
-
-
-def like(array: Array) -> jax.ShapeDtypeStruct:
-    """The shape and type that an array has in JAX."""
-    return jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(array.dtype))
