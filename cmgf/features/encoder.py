@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from cmgf.arrays import Indices, Matrix
+from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.features.frames import Table
 from cmgf.features.record import Cached
 from cmgf.features.scaling import Scaling
@@ -197,6 +197,15 @@ class Encoder(Cached):
     def number_cells(self, cells: Matrix) -> Matrix:
         """The cells of the numeric columns, in the order of `numbers`."""
         return cells if self.names is None else cells[:, self.numbers.columns]
+
+    def counted(self, cells: Matrix, weights: Vector) -> Vector:
+        """By place, the total weight of the rows that have each named level or missing cell."""
+        counts = np.zeros(self.named)
+        counts[self.missing.places] = weights @ np.isnan(cells[:, self.missing.columns])
+        for column in self.levels:
+            places = np.fmin(cells[:, column], self.named).astype(np.int64)
+            counts += np.bincount(places, weights, self.named + 1)[:-1]
+        return counts
 
     def places_reached(self, cells: Coded) -> Indices:
         """At least all the places at which these rows have an entry."""

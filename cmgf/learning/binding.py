@@ -22,12 +22,13 @@ from cmgf.kernel.buffers import (
 )
 from cmgf.kernel.compiling import Loop, loop
 from cmgf.kernel.layout import ABSORB, BREAKDOWN, IMPRECISE, SCORE, WATCH, Model
-from cmgf.kernel.rules import has_weights, rule_for
+from cmgf.kernel.rules import has_weights, rule_for, site_matcher
 from cmgf.learning.beliefs import CompactBeliefs, DenseBeliefs
 from cmgf.learning.rows import span
 from cmgf.learning.state import Drift, State
 from refimpl import Status
 from refimpl.model.rows import Rows
+from refimpl.propagation import Matcher
 
 
 def encoding_of(
@@ -110,6 +111,11 @@ def design_matrix(state: State, cells: Matrix, units: Scaling | None = None) -> 
 def designed(state: State, rows: Rows) -> Rows:
     """The rows with the design matrix in place of their cells."""
     return replace(rows, inputs=design_matrix(state, rows.inputs))
+
+
+def matcher(state: State, rows: Rows) -> Matcher:
+    """What gives the sites of some rows of coded cells, from their predictors' moments."""
+    return site_matcher(state.family, rows)
 
 
 class Learnt(NamedTuple):

@@ -238,6 +238,8 @@ class Learner:
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         if len(state.stats.total):
             state.stats = state.stats.updated(state.encoder.number_cells(rows.inputs), weights)
+        if state.encoder.levels or len(state.encoder.missing.columns):
+            state.counts = state.frequencies() + state.encoder.counted(rows.inputs, weights)
         if response.labels:
             state.order = state.order.updated(rows.y)
         else:

@@ -15,7 +15,8 @@ from scipy.linalg import block_diag
 from cmgf.learning import noise
 from cmgf.learning.passes import Pass, Step, Totals, pieces
 from cmgf.learning.prior import Exchange, RowsFactor
-from cmgf.learning.replay import ROUNDS, Replay, retuned
+from cmgf.learning.replay import Replay
+from cmgf.learning.retuning import ROUNDS, retuned
 from cmgf.learning.state import State
 from refimpl import ConvergenceError, InputError, SquareRootGaussian
 from refimpl.design import Factor

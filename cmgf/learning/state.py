@@ -39,6 +39,7 @@ class State:
     clock: Clock = field(default_factory=Clock)
     count: int = 0
     log_evidence: float = 0.0
+    counts: Vector = field(default_factory=lambda: np.zeros(0))  # see `frequencies`
 
     @property
     def size(self) -> int:
@@ -71,6 +72,15 @@ class State:
         """Each weight's group in the prior."""
         groups = self.encoder.groups(self.scaling)
         return groups if self.response.blocks == 1 else np.tile(groups, self.response.blocks)
+
+    def weights_in_use(self) -> int:
+        """How many dense weights the rows have moved, which leaves out those of rows to come."""
+        has_moved = abs(self.dense.means[0]) > 1e-9 * np.sqrt(self.prior.of(self.groups()))
+        return np.count_nonzero(has_moved)
+
+    def frequencies(self) -> Vector:
+        """By place, the total weight of the rows that had each named level or missing cell."""
+        return np.pad(self.counts, (0, self.encoder.named - len(self.counts)))
 
     def target_level(self) -> float:
         """The intercept that fits y best on its own."""

@@ -21,7 +21,7 @@ from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Batch, Learnt, design_matrix, encoding_of
 from cmgf.learning.noise import WINDOW
 from cmgf.learning.prior import Exchange, RowsFactor
-from cmgf.learning.replay import ROUNDS
+from cmgf.learning.retuning import ROUNDS
 from cmgf.learning.rows import joined, widened
 from cmgf.learning.state import Drift, State
 from cmgf.learning.upkeep import Upkeep

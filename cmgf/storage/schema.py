@@ -51,6 +51,7 @@ def described(learner: Learner, with_rows: bool) -> Document:
         "scores": state.scores,
         "count": state.count,
         "log_evidence": state.log_evidence,
+        "counts": state.frequencies() if state.encoder.names else np.zeros(0),
         "time": state.clock.time,
         "upkeep": upkeep.described(learner.upkeep if with_rows else learner.upkeep.without_rows()),
     }
@@ -84,6 +85,7 @@ def restored(document: Document, family: Family | None) -> Learner:
         Clock(count > 0 and options.drifts, None if time is None else float(time)),
         count,
         float(document["log_evidence"]),
+        floats(document["counts"], encoder.named if encoder.names else 0),
     )
     if encoder.is_compact == isinstance(state.beliefs, DenseBeliefs):
         raise ValueError("its beliefs do not suit its terms")

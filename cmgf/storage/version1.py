@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cmgf.arrays import Matrix
+from cmgf.storage import replay
 from cmgf.storage.archive import Document
 from refimpl.linalg import cholesky
 
@@ -60,6 +61,7 @@ def _learner(old: Document, labels: Document | None) -> Document:
         "prior": old["prior"],
         "beliefs": _beliefs(old),
         **{key: old[key] for key in ("noises", "scores", "count", "log_evidence")},
+        "counts": np.zeros(len(old["vocabulary"]["terms"]) if vocabulary["names"] else 0),
         "time": old.get("clock"),
         "upkeep": _upkeep(old, vocabulary),
     }
@@ -153,12 +155,12 @@ def _root(member: Document) -> Matrix:
 def _upkeep(old: Document, vocabulary: Document) -> Document:
     new = {"tuned": old["tuned"], "recent": old["recent"]}
     if old["record"] == "static":
-        new |= {"due": old["due"], "chi_square": old["surprise"], "memory": None}
+        new |= {"due": old["due"], "chi_square": old["surprise"]}
         if memory := old["memory"]:
             cells = _cells(_unscaled(old, vocabulary, memory["rows"]["inputs"]), old, vocabulary)
             sites = {"precisions": memory["sites"]["precision"], "shifts": memory["sites"]["shift"]}
-            new["memory"] = memory["rows"] | sites | {"cells": cells, "scores": memory["scores"]}
-        return new
+            memory = memory["rows"] | sites | {"cells": cells, "scores": memory["scores"]}
+        return new | replay.upgraded(memory)
     new |= {key: old[key] for key in ("elapsed", "pace", "spread", "history")}
     if history := old["history"]:
         inputs = history["inputs"]
