@@ -20,6 +20,7 @@ docs/mathematics.md has the equations and the further reading. `accel` mirrors e
 
 from refimpl import components
 from refimpl.beliefs.compact import DiagonalGaussian, LowRankGaussian
+from refimpl.beliefs.grouped import GroupedGaussian
 from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.dynamics import Forgetting, LinearDynamics, RandomWalk, Static
 from refimpl.filtering import ConditionalMomentsFilter
@@ -63,6 +64,7 @@ __all__ = [
     "Forgetting",
     "GaussHermite",
     "Gaussian",
+    "GroupedGaussian",
     "InputError",
     "Integrator",
     "LaplaceApproximation",

@@ -17,11 +17,9 @@ from refimpl.model.inspector import whole_number
 from refimpl.model.memory import check_fits
 
 
-@dataclass(frozen=True, eq=False)
 class Compact(Belief):
     """A belief built on a diagonal covariance D. It drifts only as a diagonal random walk."""
 
-    mean: Vector
     diagonal: Vector
 
     def _identity(self) -> Matrix:
@@ -41,6 +39,8 @@ class DiagonalGaussian(Compact):
         The variances. In a model's prior, one number may stand for all of them.
     """
 
+    mean: Vector
+    diagonal: Vector
     if TYPE_CHECKING:
 
         def __init__(self, mean: ArrayLike, diagonal: ArrayLike) -> None: ...
@@ -89,6 +89,8 @@ class LowRankGaussian(Compact):
         A prior leaves it out, and is then N(mean, D).
     """
 
+    mean: Vector
+    diagonal: Vector
     rank: int
     factor: Matrix = ABSENT
     static = ("rank",)
