@@ -66,7 +66,8 @@ def conditional_moments_filter(
         A `GLM`, or a `StateSpaceModel` whose functions are written in JAX.
     method
         `EKF()`, `UKF()`, `GaussHermite()`, a `SigmaPoints` rule of your own, or an `Integrator`
-        that `register_twin` knows. For a `GLM` it may be `MomentMatching()`, which None means.
+        that `register_twin` knows. For a `GLM` it may be `MomentMatching()`, which None means,
+        or for a softmax `IndependentClasses()`.
     y : (rows,) or (rows, m)
         The observations, with NaN where one is missing.
     inputs : (rows, p), optional

@@ -7,11 +7,13 @@ from jax import lax
 
 from accel import integrators
 from accel.fast import kernel
+from accel.linalg import diagonal, identity_like
 from accel.model.arrays import JAX
 from accel.model.settings import Settings
+from accel.tilted import classes
 from accel.tilted.matching import match_moments
 from refimpl.gaussian import Predictor, Site
-from refimpl.methods import MomentMatching
+from refimpl.methods import IndependentClasses, MomentMatching
 from refimpl.model.arrays import ABSENT, Array
 from refimpl.model.families.base import Family
 from refimpl.model.likelihood import Likelihood
@@ -24,10 +26,19 @@ def site(settings: Settings, family: Family, row: Rows, predictor: Predictor) ->
     if isinstance(settings.method, MomentMatching):
         found, log_z = match_moments(likelihood, *predictor)
     else:
-        found = integrators.site(settings, likelihood, predictor)
+        if isinstance(settings.method, IndependentClasses):
+            found = _diagonal_site(likelihood, predictor)
+        else:
+            found = integrators.site(settings, likelihood, predictor)
         log_z = match_moments(likelihood, *predictor)[1] if settings.evidence else ABSENT
     found = Site(likelihood.masked(found.precision, 2), likelihood.masked(found.shift, 1))
     return found, likelihood.masked(log_z) if settings.evidence else ABSENT
+
+
+def _diagonal_site(likelihood: Likelihood, predictor: Predictor) -> Site:
+    variances = jnp.maximum(diagonal(predictor.variance), 0)
+    (precisions, shift), _ = classes.match_moments(likelihood, predictor.mean, variances)
+    return Site(precisions * identity_like(predictor.variance), shift)
 
 
 def sites(

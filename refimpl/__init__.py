@@ -28,7 +28,7 @@ from refimpl.forecasting import forecast, simulate
 from refimpl.gaussian import Belief, Gaussian, Linearisation, Predictor, Site
 from refimpl.integrators import EKF, UKF, GaussHermite, Integrator, SigmaPoints
 from refimpl.laplace import LaplaceApproximation
-from refimpl.methods import Method, MomentMatching
+from refimpl.methods import IndependentClasses, Method, MomentMatching
 from refimpl.model.errors import ConvergenceError, InputError, LimitError, NumericalError, Status
 from refimpl.model.families.base import Family
 from refimpl.model.families.binary import Bernoulli, Binomial
@@ -65,6 +65,7 @@ __all__ = [
     "GaussHermite",
     "Gaussian",
     "GroupedGaussian",
+    "IndependentClasses",
     "InputError",
     "Integrator",
     "LaplaceApproximation",

@@ -52,7 +52,7 @@ class ConditionalMomentsFilter:
         The prior, the dynamics and the law of y.
     method
         `EKF()`, `UKF()`, `GaussHermite()` or an `Integrator` of your own. For a `GLM` it may be
-        `MomentMatching()`, which is the default.
+        `MomentMatching()`, which is the default, or for a softmax `IndependentClasses()`.
     iterations
         Above 1, an integrator linearises each update again about its posterior, and `smooth`
         refines its path that many times.
@@ -231,7 +231,7 @@ class ConditionalMomentsFilter:
         Raises
         ------
         InputError, NumericalError
-            As for `filter`. A diagonal or low-rank belief cannot be smoothed.
+            As for `filter`. A diagonal, low-rank or grouped belief cannot be smoothed.
         """
         run, smoothed = self._backward(y, inputs, evidence, options)
         return with_angles_wrapped(self.model, smoothing.result(run, smoothed))

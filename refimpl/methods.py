@@ -13,13 +13,16 @@ Read `integrators` next.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
 from refimpl.gaussian import Predictor, Site
 from refimpl.model.likelihood import Likelihood
+from refimpl.tilted import classes
 from refimpl.tilted.matching import match_moments
 
 
 class Method(ABC):
-    """The base of `MomentMatching`, and of `Integrator` with `EKF`, `UKF` and `GaussHermite`."""
+    """The base of `MomentMatching`, of `IndependentClasses` and of every `Integrator`."""
 
     @abstractmethod
     def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
@@ -59,3 +62,17 @@ class MomentMatching(Method):
     def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
         site, _log_z = match_moments(likelihood, predictor.mean, predictor.variance)
         return site
+
+
+@dataclass(frozen=True)
+class IndependentClasses(Method):
+    """Match moments for a `Categorical` whose classes are kept independent of one another.
+
+    It reads only the variances of the k predictors, costs O(k), and gives a diagonal site. So if
+    the prior has no covariance between two classes' weights, the posterior has none either.
+    """
+
+    def site(self, likelihood: Likelihood, predictor: Predictor, iterations: int = 1) -> Site:
+        variances = np.maximum(predictor.variance.diagonal(axis1=-2, axis2=-1), 0)
+        (precisions, shift), _log_z = classes.match_moments(likelihood, predictor.mean, variances)
+        return Site(precisions[..., None] * np.eye(variances.shape[-1]), shift)

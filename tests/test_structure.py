@@ -77,13 +77,15 @@ def test_the_mirror_runs_none_of_the_references_equations():
         refimpl.SquareRootGaussian(mean, np.eye(7)),
         refimpl.LowRankGaussian(mean, 1.0, 2),
         refimpl.DiagonalGaussian(mean, 1.0),
+        refimpl.GroupedGaussian(mean, np.ones(2), 1.0),
     ]
+    methods = [None, refimpl.UKF(), refimpl.EKF(), None, None]
     general = refimpl.StateSpaceModel(
         mean, 1.0, lambda z, u: z / 2, 0.1, lambda z, u: z @ u, lambda z, u: 1.0
     )
 
     def everything():
-        for prior, method in zip(priors, [None, refimpl.UKF(), refimpl.EKF(), None], strict=True):
+        for prior, method in zip(priors, methods, strict=True):
             model = GLM(Bernoulli(), prior, RandomWalk(0.1))
             accel.conditional_moments_filter(model, method, y, inputs)
         accel.expectation_propagation(GLM(Bernoulli(), priors[0]), y, inputs)

@@ -5,7 +5,9 @@ row costs one visit to memory, and the table is updated in place. A weight's dri
 when a row names it: the table holds its variance less clock x rate. Rows go in chunks of one size.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +29,7 @@ from refimpl.model.records import Records, record_shapes
 from refimpl.model.rows import Rows
 from refimpl.models import GLM
 
+State = TypeVar("State")
 _State = tuple[Array, Array]  # the table and the clock
 _CHUNK_ROWS, _CHUNK_ENTRIES = 2**12, 2**17
 
@@ -35,12 +38,27 @@ def forward(
     model: GLM, settings: Settings, belief: DiagonalGaussian, rows: Rows
 ) -> tuple[DiagonalGaussian, Records]:
     """The belief after rows whose inputs are a CSR matrix, and their records, in NumPy."""
-    inputs, labels, dtype = rows.compressed, rows.without_inputs(), rows.y.dtype
     parts = [belief.mean, belief.diagonal, *([] if model.noise is None else [model.noise])]
     table = np.stack([np.asarray(x).reshape(model.integrated_size, -1).T for x in parts], axis=1)
+    start = jnp.array(table), np.zeros((), rows.y.dtype)
+    end, records = in_chunks(_absorb_chunk, start, model, settings, rows)
+    table, clock = map(np.asarray, end)
+    variances = table[:, 1] if model.noise is None else abs(table[:, 1] + clock * table[:, 2])
+    return DiagonalGaussian(table[:, 0].T.ravel(), variances.T.ravel()), records
+
+
+def in_chunks(
+    absorb: Callable[..., tuple[State, Records]],
+    state: State,
+    model: GLM,
+    settings: Settings,
+    rows: Rows,
+) -> tuple[State, Records]:
+    """Feed sparse rows to a function like `_absorb_chunk`, and join its records."""
+    inputs, labels, dtype = rows.compressed, rows.without_inputs(), rows.y.dtype
     shapes = record_shapes(model, settings.names, settings.evidence, rows)
     room = max(_CHUNK_ENTRIES, 1 << int(np.diff(inputs.indptr).max(initial=0)).bit_length())
-    state, start = (jnp.array(table), np.zeros((), dtype)), 0
+    start = 0
     pieces: list[tuple[int, Records]] = []
     while start < len(rows):
         first = int(inputs.indptr[start])
@@ -55,21 +73,19 @@ def forward(
             _filled(inputs.data[entries], room, dtype),
         )
         chunk = labels[start : start + count].padded(np, _CHUNK_ROWS)
-        state, piece = _absorb_chunk(state, model.family, settings, (chunk, spans), stored, count)
+        state, piece = absorb(state, model.family, settings, (chunk, spans), stored, count)
         if pieces:  # so that only two chunks are ever in flight
             jax.block_until_ready(pieces[-1])
         pieces.append((count, piece))
         start += count
 
-    table, clock = map(np.asarray, state)
-    variances = table[:, 1] if model.noise is None else abs(table[:, 1] + clock * table[:, 2])
     records = {
         name: np.concatenate(
             [np.empty((0, *shape), dtype), *(np.asarray(p[name])[:n] for n, p in pieces)]
         )
         for name, shape in shapes.items()
     }
-    return DiagonalGaussian(table[:, 0].T.ravel(), variances.T.ravel()), records
+    return state, records
 
 
 def _filled(array: NDArray[np.number], length: int, dtype: DTypeLike) -> Array:

@@ -14,10 +14,11 @@ import jax
 import numpy as np
 
 from accel.beliefs.square_root import square_root_of
-from accel.fast import blocks, sparse
+from accel.fast import blocks, levels, sparse
 from accel.model.arrays import aligned, aligned_zeros
 from accel.model.settings import Settings
 from refimpl.beliefs.compact import Compact
+from refimpl.beliefs.grouped import GroupedGaussian
 from refimpl.dynamics import Forgetting, Static
 from refimpl.gaussian import Belief, Gaussian
 from refimpl.model.arrays import ABSENT, Shape
@@ -67,7 +68,9 @@ def eagerly(
     # A small history is quicker to make in one piece.
     numbers = len(rows) * max(len(model.prior.mean), *rows.y.shape[1:], 1) ** 2
     is_small = "filtered_covariances" in settings.names and numbers <= 4 * _CHUNK_NUMBERS
-    if rows.is_sparse:
+    if rows.is_sparse and isinstance(model.prior, GroupedGaussian):
+        forward = levels.forward
+    elif rows.is_sparse:
         forward = sparse.forward
     elif rows.noise is None and not is_small:  # a covariance for each row fixes their number
         forward = partial(in_chunks, forward)

@@ -13,7 +13,7 @@ import numpy as np
 from accel.model.programs import fingerprint
 from refimpl.gaussian import Belief, Gaussian, Linearisation
 from refimpl.integrators import Integrator
-from refimpl.methods import Method, MomentMatching
+from refimpl.methods import IndependentClasses, Method, MomentMatching
 from refimpl.model.errors import InputError
 from refimpl.model.functions import ConditionalMoments
 
@@ -66,7 +66,7 @@ def twin_of(integrator: Method) -> Twin:
 def check_mirrored(method: Method) -> None:
     """Refuse a method that would do something in `refimpl` which it would not do here."""
     kind = type(method)
-    if kind.site is MomentMatching.site:
+    if kind.site in (MomentMatching.site, IndependentClasses.site):
         return
     for name in ("site", "relinearise"):
         if getattr(kind, name, None) is not getattr(Integrator, name):

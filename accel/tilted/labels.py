@@ -17,14 +17,20 @@ from refimpl.model.tilting import site_from_derivatives
 
 def match_moments(link: str, y: Array, mean: Array, variance: Array) -> tuple[Site, Array]:
     """The site and log Z of one label."""
-    sign, rule = 2 * y - 1, partial(_by_probits, link)
-    if link == "logit":
-        narrow = (variance <= LABEL_VARIANCE) & (abs(mean) <= LABEL_MEAN)
-        rule = partial(lax.cond, narrow, _by_nodes, rule)
-    log_z, alpha, beta = rule(sign * mean, variance)
+    sign = 2 * y - 1
+    log_z, alpha, beta = derivatives(link, sign * mean, variance)
     beta = jnp.maximum(beta, 0)
     shrink = jnp.maximum(1 - beta * variance, 1 / (1 + LINKS[link].steepest * variance))
     return site_from_derivatives(sign * alpha, beta, shrink, mean), log_z
+
+
+def derivatives(link: str, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """The log probability of a 1, with alpha and beta."""
+    rule = partial(_by_probits, link)
+    if link == "logit":
+        narrow = (variance <= LABEL_VARIANCE) & (abs(mean) <= LABEL_MEAN)
+        rule = partial(lax.cond, narrow, _by_nodes, rule)
+    return rule(mean, variance)
 
 
 def _by_nodes(mean: Array, variance: Array) -> tuple[Array, Array, Array]:

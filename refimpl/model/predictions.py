@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from refimpl.beliefs.grouped import GroupedGaussian
 from refimpl.gaussian import Belief, Gaussian
 from refimpl.model import quadrature
 from refimpl.model.arrays import (
@@ -30,7 +31,7 @@ from refimpl.model.errors import InputError
 from refimpl.model.families.base import Family
 from refimpl.model.families.normal import Normal
 from refimpl.model.inspector import Inspector, checked_tail
-from refimpl.model.rows import Rows
+from refimpl.model.rows import Compressed, Rows
 from refimpl.models import GLM
 
 # Past this many classes a softmax is averaged over points: matching each in turn costs k^4.
@@ -260,10 +261,21 @@ def prediction_rows(
 
 
 def sparse_predictors(model: GLM, rows: Rows) -> tuple[Array, Array]:
-    """The predictors' means and variances for sparse rows, under the model's diagonal belief."""
+    """The predictors' means and variances for sparse rows, under a diagonal or grouped belief."""
     shape, blocks, belief = model.family.predictor_shape, model.integrated_size, model.prior
     means = rows.compressed @ belief.mean.reshape(*shape, -1).T
-    variances = rows.compressed.power(2) @ belief.variances.reshape(*shape, -1).T
+    if isinstance(belief, GroupedGaussian):
+        variances = _grouped_variances(belief, rows.compressed)
+    else:
+        variances = rows.compressed.power(2) @ belief.variances.reshape(*shape, -1).T
     if shape:
         variances = variances[:, :, None] * np.eye(blocks, dtype=variances.dtype)
     return means + (0 if rows.offsets is None else rows.offsets), variances
+
+
+def _grouped_variances(belief: GroupedGaussian, inputs: Compressed) -> Vector:
+    """z'P z + S for every row, in the terms of `GroupedGaussian.project`."""
+    ordinary = np.asarray(belief.ordinary)
+    z = inputs @ np.vstack([np.eye(len(ordinary), dtype=ordinary.dtype), belief.couplings])
+    own = inputs.power(2) @ np.pad(belief.diagonal, (len(ordinary), 0))
+    return np.maximum(np.vecdot(z @ ordinary, z), 0) + own

@@ -102,6 +102,9 @@ NARROW_ORDER = 16
 NARROW_VARIANCE, NARROW_SKEW = 0.04, 0.4  # up to here, Gauss-Hermite about the mode is enough
 # Within this variance and mean, Gauss-Hermite of this order has a logistic label to 5e-10.
 LABEL_VARIANCE, LABEL_MEAN, LABEL_ORDER = 0.3, 30.0, 12
+# For independent classes: what a unit of variance adds to the squared temperature, which was chosen
+# against Monte Carlo for 3 to 100 classes, and the Newton steps that normalise the probabilities.
+CLASS_TEMPERING, CLASS_STEPS, CLASS_DAMPING = 0.2, 2, 0.01
 LEVELS = np.array([24.0, 4.0, 4.0, 24.0])  # panel edges: falls of the log integrand from its peak,
 SIDES = np.array([-1.0, -1.0, 1.0, 1.0])  # on these sides of it,
 LEVEL_BISECTIONS = 9

@@ -23,19 +23,23 @@ Derivatives = tuple[Array, Array, Array]
 def match_moments(link: str, y: Array, mean: Array, variance: Array) -> tuple[Site, Array]:
     """The site and log Z of one label or of many."""
     sign, variance = 2 * y - 1, np.asarray(variance)
-    signed = sign * mean
-    narrow = (variance <= LABEL_VARIANCE) & (abs(signed) <= LABEL_MEAN) & (link == "logit")
-    if narrow.all():
-        log_z, alpha, beta = _by_nodes(signed, variance)
-    elif not narrow.any():
-        log_z, alpha, beta = _by_probits(link, signed, variance)
-    else:
-        log_z, alpha, beta = found = np.empty((3, len(signed)))
-        found[:, narrow] = _by_nodes(signed[narrow], variance[narrow])
-        found[:, ~narrow] = _by_probits(link, signed[~narrow], variance[~narrow])
+    log_z, alpha, beta = derivatives(link, sign * mean, variance)
     beta = np.maximum(beta, 0)
     shrink = np.maximum(1 - beta * variance, 1 / (1 + LINKS[link].steepest * variance))
     return site_from_derivatives(sign * alpha, beta, shrink, mean), log_z
+
+
+def derivatives(link: str, mean: Array, variance: Array) -> Derivatives:
+    """The log probability of a 1, and its derivatives."""
+    narrow = (variance <= LABEL_VARIANCE) & (abs(mean) <= LABEL_MEAN) & (link == "logit")
+    if narrow.all():
+        return _by_nodes(mean, variance)
+    if not narrow.any():
+        return _by_probits(link, mean, variance)
+    log_z, alpha, beta = found = np.empty((3, *mean.shape))
+    found[:, narrow] = _by_nodes(mean[narrow], variance[narrow])
+    found[:, ~narrow] = _by_probits(link, mean[~narrow], variance[~narrow])
+    return log_z, alpha, beta
 
 
 def _by_nodes(mean: Array, variance: Array) -> Derivatives:

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from refimpl.beliefs.compact import Compact
+from refimpl.beliefs.grouped import GroupedGaussian
 from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.dynamics import Dynamics, Forgetting, LinearDynamics, RandomWalk, Static
 from refimpl.gaussian import Belief
 from refimpl.integrators import EKF, UKF, GaussHermite, Integrator, SigmaPoints
-from refimpl.methods import Method, MomentMatching
+from refimpl.methods import IndependentClasses, Method, MomentMatching
 from refimpl.model.arrays import Array
 from refimpl.model.checks.beliefs import checked_belief, refuse_compact
 from refimpl.model.checks.rules import check_rounding, checked_rule
@@ -17,7 +18,8 @@ from refimpl.model.inspector import Inspector, whole_number
 from refimpl.models import GLM, Model, StateSpaceModel
 
 _COMPACT_DRIFT = (
-    "a diagonal or low-rank belief drifts only as a random walk with a scalar or vector covariance"
+    "a diagonal, low-rank or grouped belief drifts only as a random walk with a scalar or vector "
+    "covariance"
 )
 
 
@@ -45,6 +47,11 @@ def checked_glm(inspector: Inspector, model: GLM) -> GLM:
     if not isinstance(model.family, Family):
         raise InputError(f"family must be an instance like Bernoulli(), not {model.family!r}")
     prior = checked_belief(inspector, "prior", model.prior)
+    if isinstance(prior, GroupedGaussian) and model.family.predictor_shape:
+        raise InputError(
+            "a GroupedGaussian has one predictor a row, so it cannot hold a softmax: "
+            "use a Gaussian, a LowRankGaussian or a DiagonalGaussian"
+        )
     dynamics = _checked_dynamics(inspector, model.dynamics, len(prior.mean))
     checked = GLM(inspector.pinned(model.family.checked(inspector)), prior, dynamics)
     if isinstance(prior, Compact) and not isinstance(dynamics, Static):
@@ -63,6 +70,9 @@ def checked_method(model: Model, method: object, iterations: int = 1, replay: in
             f"a {type(model).__name__} cannot be filtered with method={method!r}: pass EKF(), "
             "UKF() or GaussHermite(order), or for a GLM, MomentMatching()"
         )
+    has_classes = isinstance(model, GLM) and model.family.predictor_shape
+    if isinstance(method, IndependentClasses) and not has_classes:
+        raise InputError("IndependentClasses() needs a Categorical family; use MomentMatching()")
     whole_number("iterations", iterations, 1)
     if whole_number("replay", replay, 0):
         is_static = isinstance(model, GLM) and isinstance(model.dynamics, Static)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refimpl.beliefs.compact import DiagonalGaussian
+from refimpl.beliefs.grouped import GroupedGaussian
 from refimpl.dynamics import LinearDynamics, Static
 from refimpl.model.arrays import ABSENT, Array, Flags, Shape, Vector
 from refimpl.model.checks.concavity import check_concavity
@@ -76,7 +77,7 @@ def checked_rows(
 ) -> Rows:
     """The data as `Rows` that fit a checked model.
 
-    SciPy sparse inputs stay so if the caller can use them (`sparse`) and the belief is diagonal.
+    SciPy sparse inputs stay so if the caller can use them (`sparse`) and the model can too.
     """
     given = {name: value for name, value in options.items() if value is not None}
     allowed = RowOptions.__annotations__ if isinstance(model, GLM) else {}
@@ -89,8 +90,7 @@ def checked_rows(
     x = ABSENT
     if inputs is not None:
         if isinstance(model, GLM) or hasattr(inputs, "tocsr"):
-            sparse &= isinstance(model, GLM) and isinstance(model.prior, DiagonalGaussian)
-            x = _inputs(inspector, inputs, sparse)
+            x = _inputs(inspector, inputs, sparse and _takes_sparse_rows(model))
         else:
             x = checked_inputs(inspector, inputs, len(y))
         if x.shape[:1] != y.shape[:1]:
@@ -106,13 +106,25 @@ def checked_rows(
     return _with_noise(rows, model.noise)
 
 
+def _takes_sparse_rows(model: Model) -> bool:
+    """Whether a row's work can follow its entries. A drift changes every level's couplings."""
+    if not isinstance(model, GLM):
+        return False
+    if isinstance(model.prior, GroupedGaussian):
+        return model.noise is None
+    return isinstance(model.prior, DiagonalGaussian)
+
+
 def _inputs(inspector: Inspector, given: object, sparse: bool) -> Array:
     if not hasattr(given, "tocsr"):
         return inspector.finite("inputs", given, Status.BAD_INPUTS)
     inputs = given.tocsr()
     if not sparse:
         what = f"sparse inputs of shape {inputs.shape}, made dense,"
-        cure = "Pass fewer rows at a time, or filter a DiagonalGaussian with keep='last'"
+        cure = (
+            "Pass fewer rows at a time, or filter with keep='last' a DiagonalGaussian, "
+            "or a GroupedGaussian that does not drift"
+        )
         check_fits(what, 8 * math.prod(inputs.shape), cure)
         return _inputs(inspector, inputs.toarray(), sparse)
     inputs = inputs.astype(inspector.dtype, copy=False)
