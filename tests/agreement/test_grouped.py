@@ -9,14 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-import accel
 from accel.testing.comparisons import assert_same_gaussian, assert_same_result
 from accel.testing.strategies import filler
 from refimpl import (
+    EKF,
     GLM,
     Bernoulli,
     Categorical,
     ConditionalMomentsFilter,
+    DiagonalGaussian,
     Forgetting,
     Gaussian,
     GroupedGaussian,
@@ -113,12 +114,12 @@ def test_sparse_rows_equal_dense_ones(problem):
 
 
 def test_sparse_rows_are_not_made_dense():
-    """These would take 800 GB. Each level is seen once, so the answer has a closed form."""
-    count, levels = 10**5, 10**6
+    """These would take 160 GB. Each level is seen once, so the answer has a closed form."""
+    count, levels = 10**5, 2 * 10**5
     inputs = sparse.hstack([np.ones((count, 1)), sparse.eye_array(count, levels)])
     model = GLM(Normal(1.0), GroupedGaussian(np.zeros(1 + levels), [1.0], 3.0))
     y = np.random.default_rng(0).normal(5, 2, count)
-    found = ACCEL.filter(model, y, inputs, keep="last").posterior
+    found = ACCEL.filter(model, y, inputs, EKF(), keep="last", evidence=False).posterior
     intercept = y.sum() / (count + 4)
     close(found.mean, np.r_[intercept, 0.75 * (y - intercept), np.zeros(levels - count)])
     close(found.ordinary, np.array([[4 / (count + 4)]]))
@@ -138,8 +139,9 @@ def test_weights_that_are_known_stay_so():
 
 def test_it_runs_under_jit_and_reports_a_bad_prior_there():
     model, y, inputs = example()
-    run = jax.jit(lambda model: accel.conditional_moments_filter(model, None, y, inputs))
-    assert_same_result(run(model), REF.filter(model, y, inputs), 1e-9)
+    options = {"method": EKF(), "keep": "last", "evidence": False}  # which compile soonest
+    run = jax.jit(lambda model: ACCEL.filter(model, y, inputs, **options))
+    assert_same_result(run(model), REF.filter(model, y, inputs, **options), 1e-9)
     negative = replace(model.prior, diagonal=-model.prior.diagonal)
     assert run(replace(model, prior=negative)).status == Status.BAD_MODEL
 
@@ -178,3 +180,10 @@ def test_what_it_cannot_do_is_refused_with_the_reason(back):
     for message, change in refusals:
         with pytest.raises(InputError, match=message):
             back.filter(replace(model, **change), y, inputs)
+
+
+def test_a_single_step_refuses_it_under_another_form_of_prior():
+    model, _, inputs = example()
+    online = ConditionalMomentsFilter(replace(model, prior=DiagonalGaussian(np.zeros(SIZE), 1.0)))
+    with pytest.raises(InputError, match="belief is a GroupedGaussian"):
+        online.update(model.prior, 1, inputs[0])

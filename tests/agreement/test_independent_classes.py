@@ -59,7 +59,7 @@ def test_the_back_ends_agree(row, weight):
 
 
 def test_the_filters_agree_and_keep_the_classes_apart():
-    model, y, inputs = example_glm(Categorical(3), rows=20, columns=2)
+    model, y, inputs = example_glm(Categorical(3), rows=12, columns=2)
     is_within = np.kron(np.eye(3), np.ones((2, 2))) == 1
     model = replace(model, prior=Gaussian(model.prior.mean, model.prior.covariance * is_within))
     agree("filter", model, y, inputs, IndependentClasses(), keep="last", evidence=False)

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from refimpl.beliefs.compact import Compact
+from refimpl.beliefs.grouped import GroupedGaussian
 from refimpl.dynamics import Static
 from refimpl.gaussian import Belief
 from refimpl.model.arrays import ABSENT, Array
@@ -26,7 +27,8 @@ def checked_state(inspector: Inspector, model: Model, belief: Belief) -> Belief:
         raise InputError(
             f"belief has {len(belief.mean)} entries, but the model has {len(model.prior.mean)}"
         )
-    if isinstance(belief, Compact) != isinstance(model.prior, Compact):
+    forms = Compact, GroupedGaussian
+    if any(isinstance(belief, form) != isinstance(model.prior, form) for form in forms):
         raise InputError(
             f"belief is a {type(belief).__name__}, the model's a {type(model.prior).__name__}"
         )
