@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from accel import gaussian, methods
-from accel.fast import kernel, sparse
+from accel.fast import kernel, loops, sparse
 from accel.linalg import entry, outer, with_entry
 from accel.model.settings import Settings
 from accel.recording import row_record
@@ -26,6 +26,9 @@ from refimpl.model.families.base import Family
 from refimpl.model.records import Records
 from refimpl.model.rows import Rows
 from refimpl.models import GLM
+
+# A kernel copies the table once for each chunk. Past this size that costs more than a plain loop.
+_MOST_COPIED = 2**21
 
 
 class _State(NamedTuple):
@@ -88,4 +91,6 @@ def _absorb_chunk(
         state = _State(table, moved + alpha * cross, ordinary - beta * outer(cross, cross))
         return state, row_record(predictor, site, log_z)
 
+    if state.table.size > _MOST_COPIED:
+        return loops.counted_scan(step, state, rows, count)
     return kernel.scan(step, state, rows, count=count)

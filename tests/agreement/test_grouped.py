@@ -114,8 +114,8 @@ def test_sparse_rows_equal_dense_ones(problem):
 
 
 def test_sparse_rows_are_not_made_dense():
-    """These would take 160 GB. Each level is seen once, so the answer has a closed form."""
-    count, levels = 10**5, 2 * 10**5
+    """These would take 800 GB. Each level is seen once, so the answer has a closed form."""
+    count, levels = 10**5, 10**6
     inputs = sparse.hstack([np.ones((count, 1)), sparse.eye_array(count, levels)])
     model = GLM(Normal(1.0), GroupedGaussian(np.zeros(1 + levels), [1.0], 3.0))
     y = np.random.default_rng(0).normal(5, 2, count)
