@@ -128,11 +128,15 @@ def _contest(mean: Vector, variances: Matrix, room: Array3) -> float:
     classes, found = len(mean), room[_FOUND]
     margins, slopes, log_odds = found[_MARGINS], found[_SLOPES], found[_LOG_ODDS][:classes]
     _face_the_others(mean, variances, margins, room[_WORKING])
+    variance, complements = room[_WORKING, _VARIANCES], found[_CHANCES]
+    # In three loops, so that no class waits for a long chain of steps in the one before.
     for c in range(classes):
-        log_z, alpha, _ = labels.derivatives(-abs(margins[c]), room[_WORKING, _VARIANCES, c])
-        complement = 1 - exp(log_z)
-        log_odds[c] = math.copysign(math.log(complement) - log_z, margins[c])
-        slopes[c] = alpha / complement
+        log_odds[c], slopes[c], _ = labels.derivatives(-abs(margins[c]), variance[c])
+    for c in range(classes):
+        complements[c] = 1 - exp(log_odds[c])
+        slopes[c] /= complements[c]
+    for c in range(classes):
+        log_odds[c] = math.copysign(math.log(complements[c]) - log_odds[c], margins[c])
 
     total, fall = _chances(log_odds, slopes, found[_CHANCES])
     for _ in range(CLASS_STEPS):
