@@ -8,16 +8,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cmgf.bandits.bandit import Bandit
     from cmgf.estimators.classifier import OnlineClassifier
+    from cmgf.estimators.comparison import Comparison
     from cmgf.estimators.regressor import OnlineRegressor
     from cmgf.limits import OrderWarning
     from cmgf.loading import load
     from cmgf.sharding.fitting import fit_shards
 
-__all__ = ["Bandit", "OnlineClassifier", "OnlineRegressor", "OrderWarning", "fit_shards", "load"]
+__all__ = [
+    "Bandit",
+    "Comparison",
+    "OnlineClassifier",
+    "OnlineRegressor",
+    "OrderWarning",
+    "fit_shards",
+    "load",
+]
 
 # Each name is imported when it is first used, so that `import cmgf` costs nothing.
 _HOMES = {
     "Bandit": "cmgf.bandits.bandit",
+    "Comparison": "cmgf.estimators.comparison",
     "OnlineClassifier": "cmgf.estimators.classifier",
     "OnlineRegressor": "cmgf.estimators.regressor",
     "OrderWarning": "cmgf.limits",

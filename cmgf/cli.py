@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast, get_args
 
 from cmgf import SHARDING_MODULES
 from cmgf.commands.wording import printable
-from cmgf.limits import MAX_RANK
+from cmgf.limits import MAX_NAMED_LEVELS, MAX_RANK
 
 if TYPE_CHECKING:
     from cmgf.commands.notes import FitOptions
 
 _INSTALL = 'The command line needs the app extra: pip install ".[app]"'
 _INSTALL_DASK = '--workers and --scheduler need the dask extra: pip install ".[dask]"'
+_LEVELS = 50  # of a column, that `show` lists
 
 try:
     import typer
@@ -85,6 +86,10 @@ def _column(text: str, *names: str) -> typer.models.OptionInfo:
     )
 
 
+def _cells(text: str) -> typer.models.OptionInfo:
+    return _option(f"{text} Repeat it for more columns.", None, metavar="COLUMN=VALUE")
+
+
 def _auto_or_number(text: str | None) -> str | float | None:
     if text is None or text == "auto":
         return text
@@ -111,6 +116,12 @@ def _separator(text: str | None) -> str | None:
     return text
 
 
+def _level(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
+    return level
+
+
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
@@ -126,7 +137,9 @@ File = Annotated[
     typer.Argument(help="CSV, TSV, svmlight or Parquet, gzipped or not; - for standard input."),
 ]
 Model = Annotated[Path, typer.Argument(help="A saved model or a checkpoint.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with all the weights.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Level = Annotated[float, typer.Option(help="The intervals' probability.", callback=_level)]
+Exponentiate = Annotated[bool, typer.Option("--exponentiate", help="Give odds or rate ratios.")]
 Separator = Annotated[str | None, _option("A character, tab or space.", _FILE, callback=_separator)]
 Header = Annotated[bool | None, _option("Whether the columns have a row of names.", _FILE)]
 Decimal = Annotated[Literal["point", "comma"] | None, _option("1,234.5 or 1.234,5.", _FILE)]
@@ -236,7 +249,7 @@ def predict(
         Path | None,
         _option("A .csv, .tsv, .csv.gz or .parquet file. Default: print.", None, "--output", "-o"),
     ] = None,
-    level: Annotated[float, typer.Option(help="The intervals' probability.")] = 0.95,
+    level: Level = 0.95,
     keep: Annotated[list[str] | None, _column("Copy these. Default: the id-like ones.")] = None,
     separator: Separator = None,
     header: Header = None,
@@ -254,13 +267,42 @@ def predict(
 
 
 @app.command()
-def show(model: Model, as_json: AsJson = False) -> None:
+def show(
+    model: Model,
+    reference: Annotated[list[str] | None, _cells("Measure a column's levels from this.")] = None,
+    exponentiate: Exponentiate = False,
+    levels: Annotated[
+        int | None,
+        _option(f"The most of a column to list. Default: {_LEVELS}.", None, min=1, metavar="N"),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Print a model's weights with their intervals, and its loss."""
     with _importing():
-        from cmgf.commands import files, notes, overview, terminal
+        from cmgf.commands import files, notes, overview, settings, terminal
 
     loaded = files.load_model(model)
-    terminal.show(overview.overview(loaded, notes.Notes.of(loaded)), as_json, top=None)
+    saved = notes.Notes.of(loaded)
+    references = settings.settings(loaded, saved.schema, reference or [])
+    most = levels or (MAX_NAMED_LEVELS if as_json else _LEVELS)
+    terminal.show(overview.overview(loaded, saved, references, most), as_json, None, exponentiate)
+
+
+@app.command()
+def compare(
+    model: Model,
+    row: Annotated[list[str], typer.Argument(help="The row's cells.", metavar="COLUMN=VALUE...")],
+    against: Annotated[list[str], _cells("A cell of the row to compare it with.")],
+    at: Annotated[list[str] | None, _cells("A cell of both. Default: the average.")] = None,
+    level: Level = 0.95,
+    exponentiate: Exponentiate = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print how much higher the prediction is for one row than for another, and how surely."""
+    with _importing():
+        from cmgf.commands.compare import compare
+
+    compare(model, row, against, at or [], level, exponentiate, as_json)
 
 
 @app.command()

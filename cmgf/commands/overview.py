@@ -3,11 +3,16 @@
 from typing import NotRequired, TypedDict
 
 from cmgf.commands.notes import Notes
+from cmgf.commands.settings import Settings
 from cmgf.commands.wording import counted
 from cmgf.estimators.building import Estimator
 from cmgf.estimators.summary import SummaryRow
+from cmgf.learning.centring import categories
+from cmgf.limits import MAX_NAMED_LEVELS
 from cmgf.responses.table import RESPONSES
 from cmgf.tables.schema import ClassLabel
+
+_SEVERAL = 3  # levels, without which their standard deviation says little
 
 
 class Overview(TypedDict):
@@ -29,14 +34,22 @@ class Overview(TypedDict):
     log_loss: float | None
     base_log_loss: float | None
     log_evidence: float
+    levels: dict[str, int]
+    group_sd: dict[str, float]
+    reference: Settings
     weights: list[SummaryRow]
     remarks: NotRequired[list[str]]
 
 
-def overview(model: Estimator, notes: Notes) -> Overview:
+def overview(
+    model: Estimator,
+    notes: Notes,
+    reference: Settings | None = None,
+    max_levels: int = MAX_NAMED_LEVELS,
+) -> Overview:
     """The model's settings, losses and weights."""
     schema, target = notes.schema, notes.schema.column("y")
-    loss = base = None
+    state, loss, base = model._state, None, None
     if notes.history.rows:
         _, weight, *totals = notes.history.losses(schema.classes is not None).sum(axis=0).tolist()
         loss, base = (total / weight if weight else None for total in totals)
@@ -57,19 +70,56 @@ def overview(model: Estimator, notes: Notes) -> Overview:
         "log_loss": loss,
         "base_log_loss": base,
         "log_evidence": float(model.log_evidence_),
-        "weights": list(model.summary()),
+        "levels": {
+            state.encoder.column_name(column): len(category.places)
+            for column, category in categories(state).items()
+        },
+        "group_sd": model.group_sd_,
+        "reference": reference or {},
+        "weights": list(model.summary(reference=reference, max_levels=max_levels)),
     }
+
+
+def subject(target: str | None, classes: list[ClassLabel] | None) -> str:
+    """What a model predicts."""
+    name = target or "the target"
+    if not classes:
+        return name
+    if len(classes) == 2:
+        return f"{name} = {classes[1]} (against {classes[0]})"
+    return f"{name} ({len(classes)} classes)"
 
 
 def headline(view: Overview) -> str:
     """What kind of model it is, and of what."""
-    subject, classes = view["target"] or "the target", view["classes"] or []
-    if len(classes) == 2:
-        subject += f" = {classes[1]} (against {classes[0]})"
-    elif classes:
-        subject += f" ({len(classes)} classes)"
-    kind = RESPONSES[view["family"]].title
-    return f"{kind[0].upper()}{kind[1:]} of {subject} on {counted(view['rows'], 'row')}"
+    kind, of = RESPONSES[view["family"]].title, subject(view["target"], view["classes"])
+    return f"{kind[0].upper()}{kind[1:]} of {of} on {counted(view['rows'], 'row')}"
+
+
+def origins(view: Overview) -> str:
+    """What the weights of levels and of classes are measured from, if there are any."""
+    sentences = [
+        f"The levels of {column} are measured from {'a missing cell' if level is None else level}."
+        for column, level in view["reference"].items()
+    ]
+    if view["levels"].keys() - view["reference"].keys():
+        which = "Other levels" if sentences else "Levels"
+        sentences.append(f"{which} are measured from their column's average row.")
+    if len(view["classes"] or ()) > 2:
+        sentences.append("A class's weights are measured from the mean of the classes.")
+    return " ".join(sentences)
+
+
+def omits_levels(view: Overview) -> bool:
+    """Whether a column has more levels than are listed."""
+    listed = {(w["column"], w["term"]) for w in view["weights"] if w["column"] in view["levels"]}
+    return len(listed) < sum(view["levels"].values())
+
+
+def groups(view: Overview) -> list[tuple[str, int, float]]:
+    """The columns of several levels, with their number and their sd, the most varied first."""
+    found = [(name, view["levels"][name], sd) for name, sd in view["group_sd"].items()]
+    return sorted((each for each in found if each[1] >= _SEVERAL), key=lambda each: -each[2])
 
 
 def facts(view: Overview) -> list[str]:

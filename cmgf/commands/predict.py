@@ -35,8 +35,6 @@ def predict(
     """Write the predictions of the model at `source`, after the columns to `keep`."""
     output = None if output is None or is_standard_output(output) else output
     check_output(output, source, path)
-    if not 0 < level < 1:
-        raise InputError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
     model = load_model(source)
     schema = Notes.of(model).schema
     if model.n_features_in_ > MAX_COLUMNS and not schema.width:

@@ -10,6 +10,7 @@ from cmgf.commands.history import label
 from cmgf.commands.notes import Notes
 from cmgf.commands.wording import rounded
 from cmgf.files import replacing
+from cmgf.limits import MAX_LISTED
 
 _PATHS = 9
 _OPEN_ROWS = 20
@@ -20,7 +21,7 @@ def report(source: Path, output: Path) -> Path:
     check_output(output, source)
     model = load_model(source)
     notes = Notes.of(model)
-    view, history = overview.overview(model, notes), notes.history
+    view, history = overview.overview(model, notes, max_levels=MAX_LISTED), notes.history
     effects = overview.ranked(view["weights"])
     intercepts = [weight for weight in view["weights"] if weight["column"] is None]
     labelled = view["classes"] is not None
@@ -36,6 +37,9 @@ def report(source: Path, output: Path) -> Path:
         headline=overview.headline(view),
         facts=overview.facts(view),
         caution=overview.caution(view),
+        origins=overview.origins(view),
+        groups=overview.groups(view),
+        most_levels=MAX_LISTED if overview.omits_levels(view) else None,
         scale=notes.schema.response.predictor_name,
         label=label,
         rounded=rounded,

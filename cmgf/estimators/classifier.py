@@ -45,11 +45,14 @@ class OnlineClassifier(ClassifierMixin, EventEstimator):
         The labels, sorted.
     coef_ : ndarray of shape (1, terms) or (classes, terms)
         The posterior means of the weights. A term is a numeric column, a level of a categorical
-        column, or the indicator that a column's cell is missing.
+        column, or the indicator that a column's cell is missing. Levels are measured from their
+        column's average row, as in `summary`.
     intercept_ : ndarray of shape (1,) or (classes,)
         The posterior means of the intercepts.
     posterior_ : Gaussian, DiagonalGaussian or LowRankGaussian
         The posterior over all the weights.
+    group_sd_ : dict
+        The standard deviation of each category column's levels.
     log_evidence_, drift_ : float
         The log marginal likelihood, and the drift in use.
     covariance_ : str or int

@@ -1,7 +1,8 @@
-"""One event at a time."""
+"""One row at a time: an event to learn, or two rows to compare."""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,10 +10,14 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
 from cmgf.estimators.base import OnlineEstimator
+from cmgf.estimators.comparison import Comparison, compared
 from cmgf.features.frames import Table, read_event
 from cmgf.learning.events import DECLINED, Events
 from cmgf.learning.intake import check_unchanged
 from cmgf.learning.options import Options
+from cmgf.learning.pairs import joint_predictors, read_pair
+from cmgf.locking import locked
+from cmgf.responses.labels import Label
 from refimpl import InputError
 
 
@@ -50,6 +55,53 @@ class EventEstimator(OnlineEstimator):
                 self._learn(self._event(x, learning=True), np.array([y]), classes, options, False)
             elif not room:
                 self._warn_of_order(learner, self._catch_up())
+
+    @locked
+    def compare(
+        self,
+        row: object,
+        baseline: object,
+        level: float = 0.95,
+        *,
+        of: str = "predictor",
+        exponentiate: bool = False,
+    ) -> Comparison | dict[Label, Comparison]:
+        """Estimate how much higher the prediction is for one row than for another.
+
+        A column that neither dict has is held at its average. Each level that the model has not
+        seen adds the prior's doubt about it. With drift, the weights are those of the last row
+        learnt.
+
+        Parameters
+        ----------
+        row, baseline : dict, array-like of shape (columns,) or (1, columns), or frame of one row
+            The two rows. A cell that only one of two dicts has is missing in the other.
+        level : float, default 0.95
+            The posterior probability of the central interval.
+        of : "predictor" or "mean", default "predictor"
+            "predictor" compares on the scale of the weights, such as the log odds. "mean" compares
+            the probability of a class, or the mean of y for one trial or one unit of exposure.
+        exponentiate : bool, default False
+            Whether to turn a difference of predictors into an odds ratio or a rate ratio.
+
+        Returns
+        -------
+        Comparison or dict
+            `row` minus `baseline`. For two classes it is about the later one. For three or more
+            it is a dict with a `Comparison` for each label.
+
+        Raises
+        ------
+        InputError
+            If a row is invalid, a dict has a key that is not among the model's columns, `level`
+            is not strictly between 0 and 1, or `of` is unknown or is "mean" with `exponentiate`.
+        """
+        learner = self._current
+        state, drift = learner.state, learner.upkeep.drift(learner.state)
+        read_one = partial(self._event, learning=False)
+        pair = read_pair(state.encoder, [row, baseline], read_one, type(self).__name__)
+        found = compared(state, joint_predictors(state, drift, pair), level, of, exponentiate)
+        return found[None] if state.response.blocks == 1 else found
 
     def _open_events(self) -> Events | None:
         """The learner's events, unless the parameters have changed since it began."""

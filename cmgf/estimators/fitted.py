@@ -1,22 +1,25 @@
 """An estimator's state, and all that can be read from it or written out."""
 
 import os
-from dataclasses import replace
+from collections.abc import Mapping
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cmgf.arrays import Indices, Matrix, Vector
-from cmgf.estimators.summary import Summary, summarise
+from cmgf.arrays import Matrix, Vector
+from cmgf.estimators.summary import Summary, exponentiated, summarise
 from cmgf.learning import posterior
+from cmgf.learning.centring import reference_places
 from cmgf.learning.learner import Learner
 from cmgf.learning.state import State
+from cmgf.limits import MAX_NAMED_LEVELS
 from cmgf.locking import Lockable, locked
 from cmgf.responses.base import Response
 from cmgf.storage import archive, schema
 from cmgf.storage.archive import Document
 from refimpl import Belief
+from refimpl.model.inspector import whole_number
 
 
 class Fitted(Lockable, BaseEstimator):
@@ -113,36 +116,59 @@ class Fitted(Lockable, BaseEstimator):
         return (state.encoder.named + hashed) * state.response.blocks
 
     @property
+    def _current(self) -> Learner:
+        """The learner with any events that wait counted. Unlike `_catch_up`, it changes nothing."""
+        learner = self._fitted
+        return learner.draft() if learner.has_waiting else learner
+
+    @property
     @locked
     def posterior_(self) -> Belief:
         """The posterior over the weights, whose `mean` has shape (n_weights_,).
 
-        It is a `Gaussian`, `DiagonalGaussian` or `LowRankGaussian`, according to `covariance_`, in
-        the units of the columns as they were given. The intercept comes first, then the terms in
-        the order of `summary`, then any hashed weights. With three or more classes, this layout
-        is repeated for each class.
-        """
-        return self._posterior(self._state.encoder.shown_places(), correlated=True)
+        It is in the units of the columns as they were given, and centred as in `summary`. The
+        intercept comes first, then the terms in the order of `summary`, then any hashed weights.
+        With three or more classes, this layout is repeated for each class.
 
-    def _posterior(self, places: Indices, correlated: bool) -> Belief:
-        belief = posterior.posterior(self._state, places, correlated)
-        labels = self._state.response.labels
-        # If the greater of two labels was seen first, it has the code 0.
-        is_flipped = labels and labels.order == [1, 0]
-        return replace(belief, mean=-belief.mean) if is_flipped else belief
+        It is a `Gaussian`, `DiagonalGaussian` or `LowRankGaussian`, according to `covariance_`.
+        Centring makes a `Gaussian` singular, and leaves a low rank only its means and variances.
+        """
+        state = self._current.state
+        return posterior.posterior(state, posterior.shown_places(state.encoder), {})
+
+    @property
+    @locked
+    def group_sd_(self) -> dict[str, float]:
+        """A dict from each category column's name to the standard deviation of its levels.
+
+        That is the root mean square of their weights before centring, averaged over the posterior
+        and any classes. It estimates what a mixed model calls the random effect's sd.
+        """
+        return posterior.group_sds(self._state)
 
     @locked
     def _weights(self) -> tuple[Vector, Matrix]:
         """The intercepts, (blocks,), and the other weights, (blocks, terms)."""
-        state = self._state
-        means = self.posterior_.mean.reshape(state.response.blocks, -1)
+        state = self._current.state
+        means = posterior.posterior_means(state, posterior.shown_places(state.encoder))
         if state.options.fit_intercept:
             return means[:, 0], means[:, 1:]
         return np.zeros(len(means)), means
 
     @locked
-    def summary(self, level: float = 0.95) -> Summary:
+    def summary(
+        self,
+        level: float = 0.95,
+        *,
+        reference: Mapping[str, object] | None = None,
+        exponentiate: bool = False,
+        max_levels: int | None = MAX_NAMED_LEVELS,
+    ) -> Summary:
         """List each weight with its credible interval, in the units of the columns as given.
+
+        A level is measured from its column's average row: the mean of the column's weights, each
+        counted as often as it was seen. The intercept takes up that mean. With three or more
+        classes, every weight is also measured from its mean over the classes.
 
         A diagonal or low-rank model leaves out hashed levels, and lists at most 1,000 terms of an
         array: those that were most often non-zero.
@@ -151,6 +177,13 @@ class Fitted(Lockable, BaseEstimator):
         ----------
         level : float, default 0.95
             The posterior probability of each central interval.
+        reference : dict, optional
+            For some category columns, the level from which to measure the others, as in
+            {"variant": "A"}. None stands for the missing cell.
+        exponentiate : bool, default False
+            Whether to list exp(weight), which is an odds ratio or a rate ratio.
+        max_levels : int or None, default 4096
+            Of a column with more levels, only so many of the commonest are listed. None lists all.
 
         Returns
         -------
@@ -160,11 +193,16 @@ class Fitted(Lockable, BaseEstimator):
         Raises
         ------
         InputError
-            If `level` is not strictly between 0 and 1.
+            If `level` is not strictly between 0 and 1, `max_levels` is under 1, or `reference`
+            names a column or a level that the model lacks.
         """
-        weights = posterior.listed_weights(self._state)
+        state = self._current.state
+        references = reference_places(state.encoder, {} if reference is None else reference)
+        most = None if max_levels is None else whole_number("max_levels", max_levels, 1)
+        weights = posterior.listed_weights(state, most, references)
         places = np.array([weight.place for weight in weights], np.int64)
-        return summarise(self._state, weights, self._posterior(places, correlated=False), level)
+        summary = summarise(state, weights, posterior.posterior(state, places, references), level)
+        return Summary(map(exponentiated, summary)) if exponentiate else summary
 
     def save(self, path: str | os.PathLike, notes: Document | None = None) -> None:
         """Write the model to a file that holds no training rows.

@@ -49,13 +49,16 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
     ----------
     coef_ : ndarray of shape (terms,)
         The posterior means of the weights. A term is a numeric column, a level of a categorical
-        column, or the indicator that a column's cell is missing.
+        column, or the indicator that a column's cell is missing. Levels are measured from their
+        column's average row, as in `summary`.
     intercept_ : float
         The posterior mean of the intercept.
     noise_variance_, dispersion_ : float
         The learnt noise variance of the "normal" family, and dispersion of "negative_binomial".
     posterior_ : Gaussian, DiagonalGaussian or LowRankGaussian
         The posterior over all the weights.
+    group_sd_ : dict
+        The standard deviation of each category column's levels.
     log_evidence_, drift_ : float
         The log marginal likelihood, and the drift in use.
     covariance_ : str or int

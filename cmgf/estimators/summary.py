@@ -1,13 +1,15 @@
 """A model's weights as plain data."""
 
+import math
+import sys
 from itertools import product
 from typing import Final, TypedDict
 
 import numpy as np
 
 from cmgf.features.terms import NO_COLUMN, Weight
-from cmgf.learning.posterior import usual_steps
 from cmgf.learning.state import State
+from cmgf.learning.weights import usual_steps
 from cmgf.responses.labels import Label
 from refimpl import Belief
 
@@ -47,7 +49,8 @@ class Summary(list[SummaryRow]):
     class : str, int, float or None
         The label of the weight's class if there are three or more classes, and otherwise None.
     mean, sd : float
-        The weight's posterior mean and standard deviation.
+        The weight's posterior mean and standard deviation. Once exponentiated, they are exp(mean),
+        which is the ratio's median, and that times sd.
     low, high : float
         The ends of its central credible interval.
     scale : float
@@ -67,10 +70,28 @@ class Summary(list[SummaryRow]):
         return "\n".join(lines)
 
 
+def classes_of_blocks(state: State) -> tuple[Label, ...]:
+    """The label of each block of weights, or None if there is only one."""
+    labels = state.response.labels
+    return labels.known if labels and state.response.blocks > 1 else (None,)
+
+
+def as_ratio(mean: float, sd: float, low: float, high: float) -> tuple[float, float, float, float]:
+    """A Gaussian's figures for its exponential. They stop short of infinity, which JSON lacks."""
+    largest = sys.float_info.max
+    ratio, low, high = (math.exp(min(each, math.log(largest))) for each in (mean, low, high))
+    return ratio, min(ratio * sd, largest), low, high
+
+
+def exponentiated(row: SummaryRow) -> SummaryRow:
+    """The row for exp(weight)."""
+    mean, sd, low, high = as_ratio(row["mean"], row["sd"], row["low"], row["high"])
+    return {**row, "mean": mean, "sd": sd, "low": low, "high": high}
+
+
 def summarise(state: State, weights: list[Weight], posterior: Belief, level: float) -> Summary:
     """A row for each class and weight of a posterior. A weight times its `scale` is an effect."""
-    labels = state.response.labels
-    classes = labels.known if labels and state.response.blocks > 1 else (None,)
+    classes = classes_of_blocks(state)
     scales = usual_steps(state, np.array([weight.place for weight in weights], np.int64)).tolist()
     numbers = [posterior.mean, abs(posterior.variances) ** 0.5, *posterior.interval(level)]
     summary, terms = Summary(), product(classes, zip(weights, scales, strict=True))

@@ -1,79 +1,95 @@
-"""A model's beliefs as users see them: in their own units, and mixed over the members."""
+"""A model's beliefs as users see them: in their own units, centred, and mixed over the members."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import softmax
 
-from cmgf.arrays import Floats, Indices, Vector
-from cmgf.features.terms import Weight
-from cmgf.kernel.layout import Records
+from cmgf.arrays import Floats, Indices, Matrix
+from cmgf.features.encoder import Encoder
+from cmgf.features.terms import Levels, Weight
+from cmgf.kernel.layout import UNSEEN, Records
 from cmgf.kernel.restraint import NEGLIGIBLE_SHARE
-from cmgf.learning.beliefs import CompactBeliefs, LowRankBeliefs, mapped, positions
+from cmgf.learning.beliefs import CompactBeliefs
+from cmgf.learning.centring import Centring, categories
 from cmgf.learning.state import State
+from cmgf.learning.weights import weights_of
 from cmgf.limits import MAX_LISTED
-from refimpl import DiagonalGaussian, Gaussian, LowRankGaussian, Predictive
+from refimpl import Belief, Predictive
 
-Posterior = Gaussian | DiagonalGaussian | LowRankGaussian
+# A term never changes, and sorting a million names takes far longer than reading their weights.
+_PLACES_BY_NAME: WeakKeyDictionary[Levels, Indices] = WeakKeyDictionary()
 
 
-def listed_weights(state: State) -> list[Weight]:
-    """The weights that a summary lists: the named ones, or a wide array's commonest."""
+def shown_places(encoder: Encoder) -> Indices:
+    """The place of every weight, in the order in which they are shown."""
+    if encoder.names is None:
+        return np.arange(encoder.size)
+    parts = [np.arange(int(encoder.has_intercept))]
+    for column, (number, missing) in enumerate(zip(*encoder.layout, strict=True)):
+        term = encoder.levels.get(column)
+        parts += [_places_by_name(term) if term else np.array([number]), np.array([missing])]
+    if encoder.hashed:
+        parts.append(encoder.hashed.places)
+    places = np.concatenate(parts)
+    return places[places != UNSEEN]
+
+
+def _places_by_name(term: Levels) -> Indices:
+    if term not in _PLACES_BY_NAME:
+        _PLACES_BY_NAME[term] = np.array([term.by_name[name] for name in sorted(term.by_name)])
+    return _PLACES_BY_NAME[term]
+
+
+def listed_weights(
+    state: State, most_levels: int | None, references: Mapping[int, int]
+) -> list[Weight]:
+    """The weights that a summary lists: of a wide array or of many levels, the commonest."""
     encoder, beliefs = state.encoder, state.beliefs
-    if not (isinstance(beliefs, CompactBeliefs) and encoder.names is None):
-        return encoder.weights()
-    columns = beliefs.commonest(MAX_LISTED) - encoder.has_intercept
-    return encoder.weights(columns[columns >= 0])
+    if isinstance(beliefs, CompactBeliefs) and encoder.names is None:
+        columns = beliefs.commonest(MAX_LISTED) - encoder.has_intercept
+        return encoder.weights(columns[columns >= 0])
+    frequencies, levels = state.frequencies(), dict(encoder.levels)
+    frequencies[list(references.values())] = np.inf  # a reference level is always listed
+    for column, term in encoder.levels.items():
+        if most_levels is not None and len(term.by_name) > most_levels:
+            is_listed = np.zeros(len(term.by_name), bool)
+            is_listed[np.argsort(-frequencies[term.places], kind="stable")[:most_levels]] = True
+            levels[column] = Levels(column, dict(compress(term.by_name.items(), is_listed)))
+    return replace(encoder, levels=levels).weights()
 
 
-def usual_steps(state: State, places: Indices) -> Vector:
-    """How much the values at some places usually vary, in the user's units."""
-    scaling, steps = state.scaling, np.ones(len(places))
-    if len(scaling.places):
-        at = np.minimum(np.searchsorted(scaling.places, places), len(scaling.places) - 1)
-        steps = np.where(scaling.places[at] == places, scaling.scale[at], 1)
-    if isinstance(state.beliefs, CompactBeliefs):
-        return steps * state.beliefs.magnitudes(places)
-    return steps
+def posterior(state: State, places: Indices, references: Mapping[int, int]) -> Belief:
+    """The belief about each block's centred weights at `places`. See `Centring.of`."""
+    weights = weights_of(state, places)
+    return weights.centred(Centring.of(state, len(weights.span), references), places)
 
 
-def posterior(state: State, places: Indices, correlated: bool) -> Posterior:
-    """The belief about each block's weights at `places`, of which the intercept is the first.
-
-    A low rank stays one only if `correlated`, for which the places must be all of them.
-    """
-    if isinstance(state.beliefs, CompactBeliefs):
-        return _compact(state, state.beliefs, places, correlated)
-    members, shares = state.dense.members, softmax(state.scores)
-    belief = members[0]
-    if len(members) > 1:
-        mean = shares @ state.dense.means
-        gaps = state.dense.means - mean
-        within = sum(share * each.covariance for share, each in zip(shares, members, strict=True))
-        belief = Gaussian(mean, within + (shares * gaps.T) @ gaps)
-    belief = mapped(belief, state.to_users_units(state.units).T)
-    at = positions(state.response.blocks, places, state.encoder.size)
-    return Gaussian(belief.mean[at], belief.covariance[np.ix_(at, at)])
+def posterior_means(state: State, places: Indices) -> Matrix:
+    """The means of `posterior`, (blocks, places), from each column's average row."""
+    weights = weights_of(state, places)
+    return weights.centred_means(Centring.of(state, len(weights.span), {}), places)
 
 
-def _compact(state: State, beliefs: CompactBeliefs, places: Indices, correlated: bool) -> Posterior:
-    """The best member's belief."""
-    best, scaling = int(np.argmax(state.scores)), state.scaling
-    means, variances = beliefs.marginals(best, places)
-    whole = beliefs.member(best) if correlated and isinstance(beliefs, LowRankBeliefs) else None
-    if whole:
-        at = positions(beliefs.blocks, places, state.encoder.size)
-        variances = whole.diagonal[at].reshape(means.shape)
-    if state.options.is_automatic:
-        steps = usual_steps(state, places)
-        means, variances = means / steps, variances / steps / steps
-    if len(scaling.places):
-        # The intercepts take the centring back, as if they were independent of those weights.
-        centred_means, centred_variances = beliefs.marginals(best, scaling.places)
-        shifts = -scaling.centre / scaling.scale
-        means[:, 0] += centred_means @ shifts
-        variances[:, 0] += centred_variances @ shifts**2
-    if whole:
-        return LowRankGaussian(means.ravel(), variances.ravel(), whole.rank, whole.factor[at])
-    return DiagonalGaussian(means.ravel(), variances.ravel())
+def uncentred(state: State, places: Indices) -> Belief:
+    """The belief about each block's weights at `places`, as the prior sees them."""
+    weights = weights_of(state, places)
+    return weights.centred(Centring.identity(len(weights.span)), places)
+
+
+def group_sds(state: State) -> dict[str, float]:
+    """By category column, the root mean square of its uncentred weights under the posterior."""
+    if not (columns := categories(state)):
+        return {}
+    belief = uncentred(state, np.arange(state.encoder.named))
+    squares = (belief.mean**2 + belief.variances).reshape(state.response.blocks, -1)
+    return {
+        state.encoder.column_name(column): float(np.sqrt(squares[:, category.places].mean()))
+        for column, category in columns.items()
+    }
 
 
 def noise(state: State) -> float:

@@ -1,0 +1,65 @@
+"""Reads COLUMN=VALUE from the command line, as a cell of the model's own table would be read."""
+
+import math
+
+import pyarrow as pa
+
+from cmgf.estimators.building import Estimator
+from cmgf.features.encoder import Encoder
+from cmgf.learning.centring import column_named, level_named
+from cmgf.tables import cells as parse
+from cmgf.tables.schema import Column, Schema
+from refimpl.model.errors import InputError
+
+# By column, a level or a number, or None for a missing cell.
+Settings = dict[str, str | float | None]
+
+
+def settings(model: Estimator, schema: Schema, texts: list[str]) -> Settings:
+    """The cell that each text gives its column. A level must be one that the model knows."""
+    encoder, found = model._state.encoder, Settings()
+    columns = {column.name: column for column in schema.columns}
+    for text in texts:
+        name, value = _split(encoder, text)
+        if name in schema.left_out:
+            raise InputError(f"the model left column {name!r} out, as {schema.left_out[name]}")
+        number = column_named(encoder, name)
+        if name in found:
+            raise InputError(f"column {name!r} is given twice")
+        if number in encoder.levels:
+            found[name] = _level(encoder, number, columns[name], value)
+        else:
+            found[name] = _number(columns[name], value)
+    return found
+
+
+def _split(encoder: Encoder, text: str) -> tuple[str, str]:
+    """The column, in the model's spelling if it has it, and the value. Either may hold a "="."""
+    if "=" not in text:
+        raise InputError(f"{text!r} is not of the form COLUMN=VALUE, as variant=A is")
+    names = encoder.names or ()
+    by_key = {parse.name_key(name): name for name in names}
+    splits = [(text[:at], text[at + 1 :].strip()) for at, mark in enumerate(text) if mark == "="]
+    for name, value in splits:
+        if name in names:
+            return name, value
+        if parse.name_key(name) in by_key:
+            return by_key[parse.name_key(name)], value
+    return splits[0]
+
+
+def _level(encoder: Encoder, number: int, column: Column, text: str) -> str | None:
+    known = encoder.levels[number].by_name
+    level = text if text in known else column.level(text)
+    if level is not None and level not in known and not encoder.hashed:
+        level_named(encoder, number, text)  # which raises the error that lists the levels
+    return level
+
+
+def _number(column: Column, text: str) -> float | None:
+    if text in parse.GAPS:
+        return None
+    value = float(parse.values(pa.array([text]), column.form or "point")[0])
+    if math.isnan(value):
+        raise InputError(f"column {column.name!r} takes a {column.kind}, and {text!r} is not one")
+    return value
