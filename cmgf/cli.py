@@ -291,7 +291,7 @@ def show(
 @app.command()
 def compare(
     model: Model,
-    row: Annotated[list[str], typer.Argument(help="The row's cells.", metavar="COLUMN=VALUE...")],
+    row: Annotated[list[str], typer.Argument(help="The row's cells.", metavar="COLUMN=VALUE")],
     against: Annotated[list[str], _cells("A cell of the row to compare it with.")],
     at: Annotated[list[str] | None, _cells("A cell of both. Default: the average.")] = None,
     level: Level = 0.95,

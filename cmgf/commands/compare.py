@@ -48,7 +48,7 @@ def compare(
         names[of] if label is None else f"{label}: {names[of]}": each for of, label, each in found
     }
     target = schema.column("y")
-    notes = [f"The prediction is of {overview.subject(target and target.name, schema.classes)}."]
+    notes = [f"The model predicts {overview.subject(target and target.name, schema.classes)}."]
     if at:
         notes.append(f"Both rows have {', '.join(at)}.")
     if len(first) < model.n_features_in_:
@@ -60,7 +60,7 @@ def compare(
 def _names(schema: Schema, exponentiate: bool) -> dict[str, str]:
     """What to call each difference. A Normal's two are the same, so they share a name."""
     response = schema.response
-    predictor = f"difference in {response.predictor_name}"
+    predictor = f"difference in {'score' if response.blocks > 1 else response.predictor_name}"
     if response.is_gaussian:
         mean = predictor
     elif response.has_log_link:

@@ -26,10 +26,11 @@ def settings(model: Estimator, schema: Schema, texts: list[str]) -> Settings:
         number = column_named(encoder, name)
         if name in found:
             raise InputError(f"column {name!r} is given twice")
+        column = columns.get(name) or Column(name, "X", "number")  # a very wide schema has none
         if number in encoder.levels:
-            found[name] = _level(encoder, number, columns[name], value)
+            found[name] = _level(encoder, number, column, value)
         else:
-            found[name] = _number(columns[name], value)
+            found[name] = _number(column, value)
     return found
 
 

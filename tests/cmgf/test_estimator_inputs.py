@@ -142,8 +142,9 @@ def test_a_new_level_starts_at_its_prior():
     model, new = OnlineClassifier(prior_variance=2.0).fit(frame, Y), pd.DataFrame({"city": ["z"]})
     foreseen = model.predict_proba(new)
     np.testing.assert_allclose(model.predict_then_fit(new, [1], sample_weight=[0]), foreseen)
-    row = model.summary()[-1]
-    assert (row["term"], row["mean"], row["sd"] ** 2) == ("city=z", 0, pytest.approx(2))
+    assert model.summary()[-1]["term"] == "city=z"
+    found = model.compare({"city": "z"}, {"city": "never seen"})
+    assert (found.estimate, found.sd**2) == (0, pytest.approx(2 + 2))
 
 
 def test_integer_levels_survive_being_read_as_floats():

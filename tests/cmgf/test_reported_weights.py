@@ -130,7 +130,8 @@ def test_a_reference_gives_least_squares_on_dummies(prior_variance):
 
 
 @pytest.mark.parametrize(("task", "parameters"), FORMS)
-def test_every_form_is_centred_and_keeps_its_predictor(task, parameters):
+def test_every_form_is_centred_and_keeps_its_predictor(task, parameters, monkeypatch):
+    monkeypatch.setattr("cmgf.learning.weights._MOST_AT_ONCE", 80)  # so that there are two products
     X, y = two_categories(task)
     model = estimator(task, **parameters).partial_fit(X, y)
     inputs, (means, variances) = design(model, X), predictors(model, X)
