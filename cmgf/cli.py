@@ -116,12 +116,6 @@ def _separator(text: str | None) -> str | None:
     return text
 
 
-def _level(level: float) -> float:
-    if not 0 < level < 1:
-        raise ValueError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
-    return level
-
-
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
@@ -138,7 +132,7 @@ File = Annotated[
 ]
 Model = Annotated[Path, typer.Argument(help="A saved model or a checkpoint.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Level = Annotated[float, typer.Option(help="The intervals' probability.", callback=_level)]
+Level = Annotated[float, typer.Option(help="The intervals' probability.")]
 Exponentiate = Annotated[bool, typer.Option("--exponentiate", help="Give odds or rate ratios.")]
 Separator = Annotated[str | None, _option("A character, tab or space.", _FILE, callback=_separator)]
 Header = Annotated[bool | None, _option("Whether the columns have a row of names.", _FILE)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from cmgf.commands import overview, terminal
 from cmgf.commands.files import load_model
 from cmgf.commands.notes import Notes
-from cmgf.commands.settings import settings
+from cmgf.commands.settings import check_level, settings
 from cmgf.commands.wording import ratio_name
 from cmgf.estimators.comparison import Comparison
 from cmgf.responses.labels import Label
@@ -24,6 +24,7 @@ def compare(
     as_json: bool,
 ) -> None:
     """Print the difference of two rows' predictors and of their means. Both are `at` some cells."""
+    check_level(level)
     model = load_model(source)
     schema = Notes.of(model).schema
     first, second = (settings(model, schema, [*texts, *at]) for texts in (row, against))
@@ -48,7 +49,8 @@ def compare(
         names[of] if label is None else f"{label}: {names[of]}": each for of, label, each in found
     }
     target = schema.column("y")
-    notes = [f"The model predicts {overview.subject(target and target.name, schema.classes)}."]
+    subject = overview.subject(target.name if target else None, schema.classes)
+    notes = [f"The model predicts {subject}."]
     if at:
         notes.append(f"Both rows have {', '.join(at)}.")
     if len(first) < model.n_features_in_:

@@ -1,5 +1,6 @@
 """A model as plain data, which is what `--json` prints, and as sentences."""
 
+from collections import Counter
 from typing import NotRequired, TypedDict
 
 from cmgf.commands.notes import Notes
@@ -12,6 +13,7 @@ from cmgf.limits import MAX_NAMED_LEVELS
 from cmgf.responses.table import RESPONSES
 from cmgf.tables.schema import ClassLabel
 
+_LEADING = 5  # weights of a column, that are ranked among the others
 _SEVERAL = 3  # levels, without which their standard deviation says little
 
 
@@ -172,9 +174,18 @@ def caution(view: Overview) -> str | None:
 
 
 def ranked(weights: list[SummaryRow]) -> list[SummaryRow]:
-    """The columns' weights, those that are most surely not zero first."""
+    """The columns' weights, those that are most surely not zero first.
+
+    Past a few of each column the rest come last, so that many levels cannot hide the other columns.
+    """
     effects = (weight for weight in weights if weight["column"] is not None)
-    return sorted(effects, key=lambda weight: -abs(weight["mean"]) / (weight["sd"] or 1))
+    taken: Counter[str | None] = Counter()
+    leading: list[SummaryRow] = []
+    rest: list[SummaryRow] = []
+    for weight in sorted(effects, key=lambda weight: -abs(weight["mean"]) / (weight["sd"] or 1)):
+        taken[weight["column"]] += 1
+        (leading if taken[weight["column"]] <= _LEADING else rest).append(weight)
+    return leading + rest
 
 
 def reach(weights: list[SummaryRow]) -> float:

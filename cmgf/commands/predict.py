@@ -16,6 +16,7 @@ import pyarrow.csv
 from cmgf.commands import terminal
 from cmgf.commands.files import check_output, is_standard_output, load_model, reading
 from cmgf.commands.notes import Notes
+from cmgf.commands.settings import check_level
 from cmgf.estimators.building import Estimator
 from cmgf.estimators.regressor import OnlineRegressor
 from cmgf.files import replacing
@@ -35,6 +36,7 @@ def predict(
     """Write the predictions of the model at `source`, after the columns to `keep`."""
     output = None if output is None or is_standard_output(output) else output
     check_output(output, source, path)
+    check_level(level)
     model = load_model(source)
     schema = Notes.of(model).schema
     if model.n_features_in_ > MAX_COLUMNS and not schema.width:

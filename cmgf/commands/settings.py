@@ -1,4 +1,4 @@
-"""Reads COLUMN=VALUE from the command line, as a cell of the model's own table would be read."""
+"""What a user asks of a saved model: a level, and cells that are read as its table's were."""
 
 import math
 
@@ -13,6 +13,12 @@ from refimpl.model.errors import InputError
 
 # By column, a level or a number, or None for a missing cell.
 Settings = dict[str, str | float | None]
+
+
+def check_level(level: float) -> None:
+    """Refuse a `--level` that is no probability."""
+    if not 0 < level < 1:
+        raise InputError(f"--level must lie between 0 and 1, as 0.95 does, and it is {level}")
 
 
 def settings(model: Estimator, schema: Schema, texts: list[str]) -> Settings:

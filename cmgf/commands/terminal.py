@@ -111,7 +111,7 @@ def _weights(view: Overview, top: int | None, width: int, exponentiate: bool) ->
     caption = None
     if top is not None and len(weights) > top:
         effects, intercepts = overview.ranked(weights)[:top], intercepts * (len(intercepts) == 1)
-        caption = f"The {len(effects)} clearest of {len(weights):,} weights. `cmgf show` has more."
+        caption = f"The clearest few of {len(weights):,} weights. `cmgf show` has more."
     elif top is None and overview.omits_levels(view):
         caption = "A column of many levels shows its commonest. --levels N lists more."
     ratio = ratio_name(RESPONSES[view["family"]].predictor_name) or "exp(weight)"

@@ -68,8 +68,10 @@ def weights_of(state: State, places: Indices) -> Weights:
         span = np.union1d(places, np.append(0, state.scaling.places))
     else:
         span = np.append(np.arange(encoder.named), np.sort(places[places >= encoder.named]))
-    form = LowRankWeights if isinstance(beliefs, LowRankBeliefs) else DiagonalWeights
-    return form(state, span, beliefs, int(np.argmax(state.scores)))
+    best = int(np.argmax(state.scores))
+    if isinstance(beliefs, LowRankBeliefs):
+        return LowRankWeights(state, span, beliefs, best)
+    return DiagonalWeights(state, span, beliefs, best)
 
 
 def usual_steps(state: State, places: Indices) -> Vector:
@@ -122,7 +124,7 @@ class DenseWeights(Weights):
 
     def projected(self, inputs: Matrix) -> Array4:
         blocks = self.state.response.blocks
-        design = np.kron(np.eye(blocks), inputs @ self._to_users_units.T)
+        design = np.kron(np.eye(blocks), inputs @ self._to_users_units.T).astype(float)
         covariance = np.asarray(self._mixed().project(design).variance)
         return covariance.reshape(blocks, len(inputs), blocks, len(inputs))
 

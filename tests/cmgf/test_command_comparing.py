@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import cmgf
+from cmgf.commands.overview import ranked
 from refimpl import InputError
 from tests.cmgf.commands import fit, run
 
@@ -109,3 +110,9 @@ def test_many_levels_are_listed_in_part(monkeypatch):
     page = Path("shops.html").read_text()
     assert sorted(re.findall(r"shop=(\w+)", page)) == shops[20:]
     assert f"&lt;u&gt;shop</bdi></td><td>70</td><td>{model.group_sd_['<u>shop']:.3g}<" in page
+
+
+def test_many_clear_levels_do_not_hide_another_column():
+    levels = [{"column": "id", "mean": mean, "sd": 1} for mean in range(10, 40)]
+    found = ranked([*levels, {"column": "age", "mean": -3, "sd": 1}])
+    assert [weight["mean"] for weight in found] == [39, 38, 37, 36, 35, -3, *range(34, 9, -1)]
