@@ -76,7 +76,7 @@ class State:
     def weights_in_use(self) -> int:
         """How many dense weights the rows have moved, which leaves out those of rows to come."""
         has_moved = abs(self.dense.means[0]) > 1e-9 * np.sqrt(self.prior.of(self.groups()))
-        return np.count_nonzero(has_moved)
+        return int(np.count_nonzero(has_moved))
 
     def frequencies(self) -> Vector:
         """By place, the total weight of the rows that had each named level or missing cell."""

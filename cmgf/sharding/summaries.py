@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cmgf.arrays import Indices
+from cmgf.arrays import Indices, Vector
 from cmgf.features.encoder import Encoder, NewWeights
 from cmgf.features.stats import ColumnStats, Order
 from cmgf.learning.intake import check_dense
@@ -27,13 +27,14 @@ class Summary:
     target: ColumnStats
     order: Order
     count: int
+    counts: Vector  # the state's `frequencies`
 
     @classmethod
     def of(cls, name: str, state: State) -> Self:
         """The summary of the rows that a state has seen. It holds none of their labels."""
         order = replace(state.order, last=None)
         parts = state.encoder, state.stats, state.target, order, state.count
-        return cls(name, state.response.blocks, *parts)
+        return cls(name, state.response.blocks, *parts, state.frequencies())
 
     def plus(self, other: Self) -> Self:
         """The summary of both, with the columns in the order of this one."""
@@ -60,6 +61,7 @@ class Summary:
 
         stats = placed(self.stats, ours.numbers.columns)
         squared_steps = self.order.squared_steps + other.order.squared_steps
+        counts = self._counts_in(both, np.arange(ours.width)) + other._counts_in(both, at)
         return replace(
             self,
             encoder=both,
@@ -67,7 +69,17 @@ class Summary:
             target=self.target.merged(other.target),
             order=Order(self.order.stats.merged(other.order.stats), squared_steps),
             count=self.count + other.count,
+            counts=counts,
         )
+
+    def _counts_in(self, both: Encoder, columns: Indices) -> Vector:
+        """The counts at the places of an encoder in which our columns are these."""
+        counts, missing = np.zeros(both.named), self.encoder.missing
+        counts[both.layout.missing_places[columns[missing.columns]]] = self.counts[missing.places]
+        for column, term in self.encoder.levels.items():
+            places = both.levels[int(columns[column])].by_name
+            counts[[places[name] for name in term.by_name]] = self.counts[term.places]
+        return counts
 
     def _columns_of(self, other: Self) -> Indices:
         """Which of our columns each of the other's is."""
@@ -91,7 +103,7 @@ class Summary:
         learner.grow(encoder, typical)
         state = learner.state
         state.stats, state.target, state.order = self.stats, self.target, self.order
-        state.count = self.count
+        state.count, state.counts = self.count, self.counts
         return learner
 
 

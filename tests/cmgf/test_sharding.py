@@ -20,7 +20,7 @@ from scipy import sparse
 import cmgf
 from cmgf import OnlineClassifier, fit_shards
 from cmgf.accuracy import divergence
-from cmgf.learning import survey
+from cmgf.learning import posterior, survey
 from cmgf.sharding import clusters, tasks
 from refimpl import InputError, LimitError
 from refimpl.laplace import find_mode
@@ -64,8 +64,13 @@ def split(order, count, **whole):
     return written([{name: x.take(at, axis=0) for name, x in whole.items()} for at in parts])
 
 
+def uncentred(model):
+    """`posterior_` is singular if there are levels or many classes, so it has no divergence."""
+    return posterior.uncentred(model._state, posterior.shown_places(model._state.encoder))
+
+
 def assert_same_fit(sharded, single):
-    assert divergence(single.posterior_, sharded.posterior_) < 1e-5
+    assert divergence(uncentred(single), uncentred(sharded)) < 1e-5
     assert sharded.log_evidence_ == pytest.approx(single.log_evidence_, abs=1e-3)
     assert sharded.n_rows_ == single.n_rows_
     scales = ([row["scale"] for row in model.summary()] for model in (sharded, single))

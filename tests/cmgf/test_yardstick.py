@@ -54,6 +54,9 @@ def assert_as_recorded(case, run, found, record):
     for name, values in found.items():
         unit = wanted[name.replace("mean", "sd")]
         differs = np.ravel(values) != wanted[name]
+        if name.endswith("sd") and case.parameters.get("covariance") == 2:
+            # The release left a low rank's correlations out of its intercepts' deviations.
+            differs.reshape(3 if case.task == "multiclass" else 1, -1)[:, 0] = False
         gaps = np.ravel(values)[differs] - wanted[name][differs]
         tolerance = max(tolerance_of(case), allowance_of(case, run, name))
         assert np.all(abs(gaps) <= tolerance * abs(unit[differs])), (run, name)

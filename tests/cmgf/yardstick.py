@@ -17,6 +17,7 @@ import pandas as pd
 from scipy import sparse
 
 import cmgf
+from cmgf.learning import posterior
 from tests.cmgf.simulated import TASKS, estimator, expected, messy
 
 RESULTS, FILES = "results-0.2.0.npz", "files-0.2.0.zip"
@@ -82,9 +83,12 @@ def outputs(model, X, options):
     last = between(-4, None, X, np.zeros(4), options)
     last = {name: each for name, each in last.items() if name not in ("y", "sample_weight")}
     table = pd.DataFrame(model.summary())
+    # The release reported the weights uncentred.
+    places = [weight.place for weight in posterior.listed_weights(model._state, None, {})]
+    belief = posterior.uncentred(model._state, np.array(places))
     return {
-        "mean": table["mean"].to_numpy(),
-        "sd": table["sd"].to_numpy(),
+        "mean": belief.mean,
+        "sd": np.sqrt(belief.variances),
         "scale": table["scale"].to_numpy(),
         "evidence": np.array(model.log_evidence_),
         "expected": expected(model, **last),
