@@ -47,9 +47,10 @@ def fit(
     check_output(checkpoint, path)
     with reading(path), terminal.progress() as bar:
         if saved is None:
-            model, notes, table, survey = _start(path, dialect, DEFAULTS | options)
+            model, notes, table, survey = _start(path, dialect, DEFAULTS | options, checkpoint)
         else:
-            model, (notes, table, survey) = saved, _take_up(saved, path, dialect, options)
+            model = saved
+            notes, table, survey = _take_up(saved, path, dialect, options, checkpoint)
         total = survey.rows if table.rereadable else None
         notes.history.expect(survey.rows)
         training = Training(model, notes, table, checkpoint, lambda n, rows: bar(n, rows, total))
@@ -67,13 +68,24 @@ def fit(
 
 
 def _start(
-    path: Path, dialect: Dialect, options: FitOptions
+    path: Path, dialect: Dialect, options: FitOptions, checkpoint: Path | None
 ) -> tuple[Estimator, Notes, Table, Survey]:
     table = Table(path, dialect, [options["target"]] if options.get("target") else [])
     if table.is_svmlight:
         options = FitOptions(target=table.names[0]) | options
-    schema, survey = choose(table, choices_of(table, options))
+    choices = choices_of(table, options)
+    _spool_if_useful(table, options, checkpoint)
+    schema, survey = choose(table, choices)
     return new_model(schema, options), Notes(schema, options), table, survey
+
+
+def _spool_if_useful(table: Table, options: FitOptions, checkpoint: Path | None) -> None:
+    """Have a long pipe treated as a file, unless it is to be learnt as it arrives.
+
+    With drift, no row is revisited. With a checkpoint, the pipe may never end.
+    """
+    if options["drift"] == 0 and checkpoint is None:
+        table.make_rereadable()
 
 
 def choices_of(table: Table, options: FitOptions) -> Choices:
@@ -114,7 +126,7 @@ def unsaved(path: Path | None) -> list[str]:
 
 
 def _take_up(
-    model: Estimator, path: Path, dialect: Dialect, options: FitOptions
+    model: Estimator, path: Path, dialect: Dialect, options: FitOptions, checkpoint: Path | None
 ) -> tuple[Notes, Table, Survey]:
     notes = Notes.of(model)
     if not notes.options:
@@ -128,7 +140,9 @@ def _take_up(
                 "Leave it out, or fit again without --resume"
             )
     table = notes.schema.table(path, dialect)
-    schema, survey = adapt(notes.schema, table, notes.schema.positions(table))
+    positions = notes.schema.positions(table)
+    _spool_if_useful(table, notes.options, checkpoint)
+    schema, survey = adapt(notes.schema, table, positions)
     return replace(notes, schema=schema, options=notes.options | options), table, survey
 
 

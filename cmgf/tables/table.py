@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeAlias, cast
 
@@ -25,6 +25,7 @@ from cmgf.tables import delimited, svmlight
 from cmgf.tables.cells import as_text, name_key
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.layout import SEPARATORS, check_width, find_layout
+from cmgf.tables.spool import ChunkSpool
 from cmgf.tables.tidying import tidied
 from refimpl.model.errors import InputError
 
@@ -76,14 +77,22 @@ class Table:
             raise NoRowsError("it has no rows of data")
         self._in_memory = len(self.head) <= HEAD_CHUNKS
         self.rereadable = self._in_memory or (str(path) != "-" and path.is_file())
+        self._spool: ChunkSpool | None = None
+
+    def make_rereadable(self) -> None:
+        """Read a long pipe to its end, and keep its cells on disk. Call this before `chunks`."""
+        if not self.rereadable:
+            self._spool, self.rereadable = ChunkSpool(self._rest), True
 
     def chunks(self) -> Iterator[Chunk]:
         """All the rows. Unless the table is `rereadable`, this works once."""
-        if self.rereadable and not self._in_memory:
+        if self._spool:
+            yield from chain(self.head, self._spool)
+        elif self.rereadable and not self._in_memory:
             self._rest = self._read()
+            yield from self._rest
         else:
-            yield from self.head
-        yield from self._rest
+            yield from chain(self.head, self._rest)
 
     def ahead(self, convert: Callable[[Chunk], Chunk] = lambda cells: cells) -> Iterator[Chunk]:
         """The converted `chunks`. Those of a large file are read while the last is in use."""

@@ -1,5 +1,8 @@
 """Rows that are sorted by their label mislead no fit that can read them again."""
 
+import io
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ from cmgf import OnlineClassifier
 from cmgf.commands.learning import Training
 from cmgf.learning import intake, spool
 from cmgf.tables import delimited
+from cmgf.tables.table import Dialect, Table
 from refimpl import InputError
 from refimpl.model.rows import Rows
 from tests.cmgf.commands import fit, means, run
@@ -119,6 +123,28 @@ def test_a_resumed_fit_that_is_stopped_in_a_sorted_file_ends_the_same(monkeypatc
     assert fit("sorted.csv --resume state") == wanted
 
 
+@pytest.mark.parametrize("options", ["-t y", "--resume model"])
+def test_a_long_pipe_is_revisited_like_a_file(options, monkeypatch):
+    write("first.csv", *base(100, seed=1))
+    fit("first.csv -t y -o model")
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**12)  # the first ones hold one class
+    write("sorted.csv", *sorted_base(2000))
+    piped = fit(f"- {options}", stdin=Path("sorted.csv").read_bytes())
+    assert piped == fit(f"sorted.csv {options}")
+
+
+def test_a_pipe_that_fills_the_disk_is_refused_with_the_cure(monkeypatch):
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**8)
+    monkeypatch.setattr(tempfile, "TemporaryFile", Full)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x,y\n" + b"1,0\n" * 2000)))
+    with pytest.raises(OSError, match=r"No space left.*set TMPDIR"):
+        Table(Path("-"), Dialect()).make_rereadable()
+
+
 @pytest.mark.parametrize("piped", [False, True])
 def test_the_caution_follows_the_weights_through_later_fits(piped, monkeypatch):
     write("sorted.csv", *sorted_base(1500))
@@ -126,7 +152,8 @@ def test_the_caution_follows_the_weights_through_later_fits(piped, monkeypatch):
     write("mixed.csv", *base(300, seed=2))
     with monkeypatch.context() as patch:
         patch.setattr(delimited, "BLOCK_CHARACTERS", 2**11)
-        fit(f"{'-' if piped else 'sorted.csv'} -t y -o m", stdin=Path("sorted.csv").read_bytes())
+        source = "- --checkpoint state" if piped else "sorted.csv"
+        fit(f"{source} -t y -o m", stdin=Path("sorted.csv").read_bytes())
     for name in ("also.csv", "mixed.csv"):
         result = run(f"fit {name} --resume m -o m")
         assert ("biased" in result.stderr) == piped
