@@ -19,7 +19,7 @@ from accel.model.calls import public_call
 from refimpl.beliefs.square_root import SquareRootGaussian
 from refimpl.beliefs.whitened import Whitened
 from refimpl.gaussian import Predictor, Site
-from refimpl.model.arrays import Array, Flags, Scalar, Vector
+from refimpl.model.arrays import Array, Flags, Matrix, Scalar, Vector
 from refimpl.model.constants import START_STEPS, START_TOLERANCE
 from refimpl.model.damping import Damping, toward
 from refimpl.model.errors import Status
@@ -96,6 +96,22 @@ class Propagation(NamedTuple):
     damping: Damping
     sweeps: int
 
+    @classmethod
+    def first(cls, start: SquareRootGaussian, sites: Site) -> "Propagation":
+        """Before any sweep from `start`, which holds these sites."""
+        identity = identity_like(start.root)
+        unchanged = Whitened(jnp.zeros_like(start.mean), identity)
+        return cls(unchanged, sites, sites.precision, Damping.none(JAX, identity), 0)
+
+    def after(
+        self, sites: Site, revision: "Revision", precision: Matrix, shift: Vector
+    ) -> "Propagation":
+        """After a sweep that led to these sites, and multiplied the belief by this factor."""
+        root = inverse_root(identity_like(precision) + precision)
+        change = Whitened(dot(root, dot(shift, root)), root).over(self.change)
+        damping = self.damping.after(JAX, *lax.stop_gradient((precision, shift)))
+        return Propagation(change, sites, revision.cavities.variance, damping, self.sweeps + 1)
+
 
 class _Problem(NamedTuple):
     family: Family
@@ -113,9 +129,7 @@ def propagate(
     max_sweeps: int,
 ) -> Propagation:
     """Sweep from `start`, which holds the rows' `sites`, until a sweep is under `tolerance`."""
-    identity = identity_like(start.root)
-    unchanged = Whitened(jnp.zeros_like(start.mean), identity)
-    first = Propagation(unchanged, sites, sites.precision, Damping.none(JAX, identity), 0)
+    first = Propagation.first(start, sites)
 
     def unfinished(problem: _Problem, state: Propagation) -> Flags:
         return (state.damping.distance > problem.tolerance) & (state.sweeps < max_sweeps)
@@ -131,11 +145,7 @@ def _sweep(problem: _Problem, state: Propagation) -> Propagation:
     ratio = Site(sites.precision - old.precision, sites.shift - old.shift)
     design = Design(rows, family.predictor_shape)
     precision, shift = design.product(ratio, revision.predictors.mean, belief.root)
-
-    root = inverse_root(identity_like(precision) + precision)
-    change = Whitened(dot(root, dot(shift, root)), root).over(state.change)
-    damping = state.damping.after(JAX, *lax.stop_gradient((precision, shift)))
-    return Propagation(change, sites, revision.cavities.variance, damping, state.sweeps + 1)
+    return state.after(sites, revision, precision, shift)
 
 
 class Revision(NamedTuple):

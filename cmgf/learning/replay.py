@@ -1,81 +1,179 @@
 """The upkeep of a dense belief whose weights stay still.
 
 Its posterior is the prior times the sites. So the prior can be exchanged for another, and the sites
-of the rows that it remembers can be revised.
+of the rows that it remembers can be revised, each for all the rows that it stands for.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-import numpy as np
-
+from cmgf.features.scaling import Scaling
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Learnt, designed, matcher
 from cmgf.learning.retuning import Retuning
 from cmgf.learning.rows import widened
+from cmgf.learning.sampling_error import SamplingError, extended, within_prior
 from cmgf.learning.state import State
-from refimpl import Site
-from refimpl.model.replay import GROWTH, Memory
-from refimpl.replay import revise
+from cmgf.learning.watch import Watch, reach_after
+from refimpl import Site, SquareRootGaussian
+from refimpl.model.replay import FIRST_REVISION, next_gap, revised, staleness_of
+from refimpl.model.rows import Rows
+from refimpl.model.sampling import Memory, Sample
+from refimpl.replay import error_variance, revise
 
 _MANY_WEIGHTS = 256  # past this a tuning, at d^3, costs more than the rows between two of them
-_STALENESS = 0.15
-_LEAST_SHORTENED_GAP, _LONG_STREAM = 64, 2**14
+# The count grows by this factor between tunings, until the stream is long and it doubles.
+_GROWTH, _LONG_STREAM = 1.3, 2**14
+_SHORT_STREAM = 128  # until this count, no revision waits for a later tuning
+_WATCHED_FROM = 512  # until this one, tunings come too often to need a watch
 
 
 @dataclass(eq=False)
 class Replay(Retuning):
-    """The remembered rows hold coded cells."""
+    """The remembered rows hold coded cells.
+
+    `error` is that of every revision so far. It includes `inherited_error`, which is that of the
+    samples which were lost when the model was saved.
+    """
 
     memory: Memory | None = None
+    revised: int = 0  # the row count at the last revision
+    deadline: int = 0  # the row count by which the next is to be made
+    watch: Watch | None = None
+    error: SamplingError | None = None
+    inherited_error: SamplingError | None = None
 
     def without_rows(self) -> Self:
-        return replace(self, memory=None, recent=None)
+        return replace(self, memory=None, recent=None, inherited_error=self.error)
+
+    def reported(self, state: State) -> State:
+        """The state to take intervals from, whose belief allows for the sample's error."""
+        if self.error is None:
+            return state
+        own = state.dense.members[0]
+        root = within_prior(state, self.error.added_to(own)).covariance_root()
+        belief = SquareRootGaussian(own.mean, root)
+        return replace(state, beliefs=DenseBeliefs.of(state.response.blocks, [belief]))
+
+    def due(self, state: State) -> int:
+        return min(self.next_tuning, self.watch.next_look) if self.watch else self.next_tuning
 
     def grow(self, state: State) -> None:
+        super().grow(state)
         if self.memory:
-            cells = widened(self.memory.rows.inputs, state.encoder.width)
-            self.memory = replace(self.memory, rows=replace(self.memory.rows, inputs=cells))
+            self.memory = self.memory.with_inputs(partial(widened, width=state.encoder.width))
+        if self.watch:
+            self.watch = replace(self.watch, mean=extended(state, self.watch.mean))
+        if self.error:
+            self.error = self.error.extended(state)
+        if self.inherited_error:
+            self.inherited_error = self.inherited_error.extended(state)
+
+    def reveal(self, state: State, row: Rows) -> None:
+        units = state.units
+        super().reveal(state, row)
+        self._rescale_errors(state, units)
 
     def keep(self, state: State, learnt: Learnt) -> None:
         super().keep(state, learnt)
+        if not (capacity := memory_capacity(state)):
+            return
+        memory = self.memory or Memory(capacity)
+        # The rows that a fit remembered are not to compete with those that come after it.
+        follows_tuning = state.count - len(learnt.rows) == self.tuned
+        if follows_tuning and not memory.older and (sample := memory.sample()):
+            memory = memory.holding(sample)
         records, at, shape = learnt.records, learnt.at, state.family.predictor_shape
         variances = records.variances[at].reshape(-1, *shape * 2)
         precisions = records.precisions[at].reshape(variances.shape)
-        if capacity := memory_capacity(state):
-            sites = Site(precisions, records.shifts[at].reshape(-1, *shape))
-            new = Memory.scored(learnt.rows, sites, variances)
-            self.memory = new.offered_to(self.memory, capacity)
+        sites = Site(precisions, records.shifts[at].reshape(-1, *shape))
+        self.memory = memory.after(Memory.scored(learnt.rows, sites, variances))
 
     def tune(self, state: State) -> None:
-        super().tune(state)
-        self.schedule(state, self._revise(state, self.memory) if self.memory else 0.0)
+        """At one of the watch's looks, nothing is tuned unless the weights have moved far."""
+        watch, count = self.watch, state.count
+        distance = watch.distance(state.dense.members[0]) if watch else 0.0
+        speed = distance / max(count - self.tuned, 1)
+        has_moved = watch is not None and watch.is_reached(distance)
+        if watch and count == watch.next_look < self.next_tuning and not has_moved:
+            self.watch = watch.looking_again(state, distance, speed)
+            return
 
-    def _revise(self, state: State, memory: Memory) -> float:
-        """Revise the remembered sites. Returns the most deviations by which that moved a weight."""
-        family, before = state.family, state.dense.members[0]
-        rows, match = designed(state, memory.rows), matcher(state, memory.rows)
-        after, sites, cavity_variances = revise(family, before, rows, memory.sites, match)
-        variances = after.variances
-        moves = abs(after.mean - before.mean) / np.sqrt(np.where(variances > 0, variances, 1))
-        state.beliefs = DenseBeliefs.of(state.response.blocks, [after])
-        self.memory = Memory.scored(memory.rows, sites, cavity_variances)
-        return float(moves.max())
+        units, is_early = state.units, count < self.next_tuning
+        super().tune(state)
+        self._rescale_errors(state, units)
+
+        reach = watch.reach if watch else 0.0
+        can_wait = count >= _SHORT_STREAM and count + _usual_gap(state) <= self.deadline
+        if has_moved or is_early or not can_wait:
+            staleness = self._revise(state)
+            self._set_deadline(state, staleness)
+            reach = reach_after(distance, staleness)
+        self._plan(state, reach, speed)
 
     def schedule(self, state: State, staleness: float) -> None:
-        """Set the next tuning, given how many standard deviations the last revision was worth.
+        """Plan what follows a revision that was worth so many standard deviations, or a fit."""
+        self._set_deadline(state, staleness)
+        self._plan(state, reach=0.0, speed=0.0)
 
-        The gaps grow with the count, so the cost per row tends to zero. They are shorter while
-        sites go stale quickly, as they do in a stream that is sorted.
-        """
-        count = state.count
-        usual = count * (GROWTH - 1 if count < _LONG_STREAM else 1)
-        allowed = (count - self.tuned) * _STALENESS / max(staleness, 1e-9)
-        gap = min(usual, max(allowed, count / 10, _LEAST_SHORTENED_GAP))
-        if state.size > _MANY_WEIGHTS and (in_use := state.weights_in_use()) > _MANY_WEIGHTS:
-            gap = count * (3 if 8 * count < in_use else 1)
-        self.tuned, self.next_tuning = count, count + math.ceil(gap)
+    def _set_deadline(self, state: State, staleness: float) -> None:
+        gap = next_gap(state.count, state.count - self.revised, staleness)
+        self.revised, self.deadline = state.count, state.count + gap
+
+    def _plan(self, state: State, reach: float, speed: float) -> None:
+        """Set the next tuning and the next look."""
+        count, gap = state.count, _usual_gap(state)
+        is_hurried = self.deadline < count + gap and not _is_wide(state)
+        if is_hurried:
+            gap = self.deadline - count
+        self.tuned, self.next_tuning = count, count + gap
+        if count >= _WATCHED_FROM and memory_capacity(state):
+            self.watch = Watch.starting(state, reach, speed, gap, is_hurried)
+
+    def _revise(self, state: State) -> float:
+        """Revise the remembered sites. Returns the most deviations by which that moved a weight."""
+        if state.count < FIRST_REVISION or not (self.memory and (coded := self.memory.sample())):
+            return 0.0
+        before, match = state.dense.members[0], matcher(state, coded.rows)
+        sample = replace(coded, rows=designed(state, coded.rows))
+        after, sample = revised(partial(revise, state.family, match=match), before, sample)
+        if not sample.is_whole:
+            after = within_prior(state, after)
+            self.error = self._error_of(state, SquareRootGaussian.of(after), sample)
+        state.beliefs = DenseBeliefs.of(state.response.blocks, [after])
+        self.memory = self.memory.holding(replace(sample, rows=coded.rows))
+        return staleness_of(before, after)
+
+    def _error_of(
+        self, state: State, belief: SquareRootGaussian, sample: Sample
+    ) -> SamplingError | None:
+        variance = error_variance(state.family, belief, sample)
+        if self.inherited_error:
+            variance += self.inherited_error.variance(belief)
+        return SamplingError.of(belief, variance)
+
+    def _rescale_errors(self, state: State, old_units: Scaling) -> None:
+        if not (self.error or self.inherited_error):
+            return
+        matrix = state.encoder.change_of_scale(old_units, state.units)
+        if self.error:
+            self.error = self.error.mapped(matrix)
+        if self.inherited_error:
+            self.inherited_error = self.inherited_error.mapped(matrix)
+
+
+def _is_wide(state: State) -> bool:
+    return state.size > _MANY_WEIGHTS and state.weights_in_use() > _MANY_WEIGHTS
+
+
+def _usual_gap(state: State) -> int:
+    """The rows between two tunings. It grows with the count, so the cost per row tends to zero."""
+    count = state.count
+    if _is_wide(state):
+        return count * (3 if 8 * count < state.weights_in_use() else 1)
+    return math.ceil(count * (_GROWTH - 1)) if count < _LONG_STREAM else count
 
 
 def memory_capacity(state: State) -> int:

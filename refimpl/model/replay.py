@@ -1,145 +1,127 @@
-"""Replay's bookkeeping: which rows a stream remembers, and when it revises their sites.
+"""Replay's bookkeeping: when a stream revises the sites of the rows that it remembers.
 
-Early rows are absorbed while the belief is wide, and one pass never corrects them. A stream keeps
-the rows whose sites are least settled, and revises them at geometrically spaced row counts, so
-the cost per row tends to zero. Both choices depend on the rows alone, not on how they were cut
-into batches. The arithmetic is the back end's, passed in as `run` and `revise`.
+A row's site suits the weights as they were when it came, and goes stale as they move. A stream
+keeps a weighted sample of its rows (see `sampling`), and revises their sites at row counts whose
+gaps grow, so that the cost per row tends to zero. The counts depend on the rows alone, not on how
+they were cut into batches. The arithmetic is the back end's.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from refimpl.gaussian import Belief, Site
-from refimpl.model.arrays import ABSENT, Array, Indices, Vector
+from refimpl.model.arrays import Array, Vector
 from refimpl.model.records import Records, recorded_sites
 from refimpl.model.rows import Rows
+from refimpl.model.sampling import Memory, Sample
 
 FIRST_REVISION = 16
-GROWTH = 1.3
-# A revision stops when no predictor moves by this many standard deviations, or after these sweeps.
+# A revision stops when a sweep moves the belief by this many standard deviations, or after these.
 TOLERANCE = 0.03
-SWEEPS = 30
+SWEEPS = 50
+# A sweep is halved until it leaves this share of the precision in every direction, and moves the
+# rows' predictors by no more than this, in root mean square, past their own deviations.
+LEAST_PRECISION_LEFT, MOST_MOVE = 0.5, 1.0
+HALVINGS = 30
+# A sweep that moves the belief by fewer standard deviations than this is short enough as it is.
+SAFE_DISTANCE = 0.35
+# A revision that does not settle, and multiplies a weight's variance by this, has run away.
+_RUNAWAY = 4
+# The next revision should move no weight by more standard deviations than this.
+_STALENESS = 0.15
+# The gaps between revisions, in rows and as shares of the count.
+_LEAST_GAP, _LEAST_SHARE, _MOST_SHARE = 64, 0.1, 3
 # What the filter must record.
 _NEEDED = ("predictor_variances", "site_precisions", "site_shifts")
-# What a row without the option is taken to carry, when other rows have it.
-_NEUTRAL = {"offsets": 0.0, "weights": 1.0}
-
-
-@dataclass(frozen=True, eq=False)
-class Memory:
-    """Remembered rows in their order of arrival, with their sites and how unsettled those are."""
-
-    rows: Rows
-    sites: Site
-    scores: Vector
-
-    @classmethod
-    def scored(cls, rows: Rows, sites: Site, cavity_variances: Array) -> Self:
-        """A site is unsettled if it is strong beside all else that is known of its predictor."""
-        product = sites.precision * cavity_variances
-        return cls(rows, sites, product if product.ndim == 1 else product.sum(axis=(1, 2)))
-
-    def take(self, index: Indices) -> Self:
-        """The rows at these places."""
-        sites = Site(self.sites.precision[index], self.sites.shift[index])
-        return type(self)(self.rows[index], sites, self.scores[index])
-
-    def best(self, capacity: int) -> Self:
-        """A copy of the `capacity` highest-scoring rows. Of equal scores, the earliest stay."""
-        # Rounded, so that the last bits of the arithmetic do not choose between equal rows.
-        scores = self.scores.astype(np.float32)
-        if len(scores) <= capacity:
-            return self.take(np.arange(len(scores)))
-        cut = np.partition(scores, -capacity)[-capacity]
-        keep = scores > cut
-        keep[np.flatnonzero(scores == cut)[: capacity - np.count_nonzero(keep)]] = True
-        return self.take(np.flatnonzero(keep))
-
-    def offered_to(self, earlier: Self | None, capacity: int) -> Self:
-        """The `best` of these rows and of the `earlier` ones, if there are any."""
-        if earlier is None:
-            return self.best(capacity)
-        later = self
-        if len(earlier.scores) >= capacity:
-            later = self.take(np.flatnonzero(self.scores > earlier.scores.min()))
-        both = earlier.joined(later)
-        return both.best(capacity) if len(both.scores) > capacity else both
-
-    def joined(self, later: Self) -> Self:
-        """These rows, then those of `later`."""
-        fields = {name: _joined(name, self.rows, later.rows) for name in vars(self.rows)}
-        sites = Site(*map(np.concatenate, zip(self.sites, later.sites, strict=True)))
-        return type(self)(Rows(**fields), sites, np.concatenate([self.scores, later.scores]))
-
-
-def _joined(name: str, *parts: Rows) -> Array:
-    values = [getattr(part, name) for part in parts]
-    known = next((value for value in values if value is not None), None)
-    if known is None:
-        return ABSENT
-    for i, part in enumerate(parts):
-        if values[i] is None:
-            values[i] = np.full((len(part), *known.shape[1:]), _NEUTRAL[name], known.dtype)
-    return np.concatenate(values)
-
 
 # Filters some rows from a belief, and keeps the named records.
 Run = Callable[[Belief, Rows, tuple[str, ...]], tuple[Belief, Records]]
-# Gives the belief, the sites and their cavities' variances, after revising these rows' sites.
-Revise = Callable[[Belief, Rows, Site], tuple[Belief, Site, Array]]
 
 
-@dataclass(frozen=True, eq=False)
-class Stream:
-    """All that a filter with replay carries from one batch to the next."""
+class Revised(NamedTuple):
+    """Where some sweeps over a sample ended."""
 
     belief: Belief
-    capacity: int
-    count: int = 0
-    memory: Memory | None = None
+    sites: Site
+    cavity_variances: Array
+    has_settled: bool
 
-    @property
-    def next_revision(self) -> int:
-        """The row count at which the remembered sites are next revised."""
-        count = FIRST_REVISION
-        while count <= self.count:
-            count = math.ceil(count * GROWTH)
-        return count
 
-    def remembering(self, belief: Belief, rows: Rows, records: Records) -> Self:
-        """The stream after `rows`, which took it to `belief`."""
-        sites = recorded_sites(records)
-        new = Memory.scored(rows, sites, records["predictor_variances"])
-        memory = new.offered_to(self.memory, self.capacity)
-        return replace(self, belief=belief, count=self.count + len(rows), memory=memory)
+# Revises the sites of a sample that the belief holds, and takes their changes to these powers.
+Revise = Callable[[Belief, Sample, Vector], Revised]
 
-    def revised(self, revise: Revise) -> Self:
-        """The stream with its remembered sites matched again to the present belief."""
-        if self.memory is None:
-            return self
-        rows = self.memory.rows
-        belief, sites, cavity_variances = revise(self.belief, rows, self.memory.sites)
-        return replace(self, belief=belief, memory=Memory.scored(rows, sites, cavity_variances))
+
+class Arithmetic(NamedTuple):
+    """What a back end does with a belief and a sample of its rows."""
+
+    revise: Revise
+    # Gives the belief with the sample's own error added to its covariance.
+    widen: Callable[[Belief, Sample], Belief]
+
+
+def revised(revise: Revise, belief: Belief, sample: Sample) -> tuple[Belief, Sample]:
+    """The belief and its sample after a revision.
+
+    A sample with too few rows for each weight can take away precision that the stream never gave,
+    and more at every sweep. Such a revision is made again with each row for itself, or not at all.
+    """
+    if sample.is_whole:
+        end = revise(belief, sample, sample.counts)
+        return end.belief, replace(sample, sites=end.sites, cavity_variances=end.cavity_variances)
+    for start, powers in ((sample.repaying(), sample.powers), (sample, np.ones(len(sample)))):
+        end = revise(belief, start, powers)
+        is_bounded = np.all(end.belief.variances <= _RUNAWAY * belief.variances)
+        if end.has_settled or is_bounded:
+            return end.belief, start.revised(end.sites, end.cavity_variances, powers)
+    return belief, sample
+
+
+def staleness_of(before: Belief, after: Belief) -> float:
+    """The most standard deviations by which a revision moved a weight."""
+    variances = np.asarray(after.variances)
+    moves = abs(np.asarray(after.mean) - np.asarray(before.mean))
+    return float(np.max(moves / np.sqrt(np.where(variances > 0, variances, 1))))
+
+
+def next_gap(count: int, last_gap: int, staleness: float) -> int:
+    """The rows until the next revision: fewer while sites go stale quickly.
+
+    They do in a stream that is sorted. `staleness` is what the `last_gap` rows brought about.
+    """
+    allowed = last_gap * _STALENESS / max(staleness, 1e-9)
+    least = max(count * _LEAST_SHARE, _LEAST_GAP)
+    return math.ceil(min(count * _MOST_SHARE, max(allowed, least)))
 
 
 def replayed(
-    run: Run, revise: Revise, prior: Belief, rows: Rows, names: tuple[str, ...], capacity: int
+    run: Run,
+    arithmetic: Arithmetic,
+    prior: Belief,
+    rows: Rows,
+    names: tuple[str, ...],
+    capacity: int,
 ) -> tuple[Belief, Records]:
     """The belief after `rows`, revised wherever that fell due and at the end, and their records."""
-    stream = Stream(prior, capacity)
+    belief, memory, gap = prior, Memory(capacity), FIRST_REVISION
     parts: list[Records] = []
     kept = {*names, "log_predictives"}
-    while stream.count < len(rows) or not parts:
-        due = stream.next_revision
-        segment = rows[stream.count : due]
-        belief, records = run(stream.belief, segment, names + _NEEDED)
-        stream = stream.remembering(belief, segment, records)
-        if stream.count == due:
-            stream = stream.revised(revise)
+    while memory.count < len(rows) or not parts:
+        segment = rows[memory.count : memory.count + gap]
+        belief, records = run(belief, segment, names + _NEEDED)
         parts.append({name: records[name] for name in kept & records.keys()})
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return stream.revised(revise).belief, joined
+        offer = Memory.scored(segment, recorded_sites(records), records["predictor_variances"])
+        memory, before = memory.after(offer), belief
+        if sample := memory.sample():
+            belief, sample = revised(arithmetic.revise, belief, sample)
+            memory = memory.holding(sample)
+        if memory.count < capacity:
+            gap = memory.count  # no row has been forgotten, so stale sites do no lasting harm
+        else:
+            gap = next_gap(memory.count, gap, staleness_of(before, belief))
+    if sample and not sample.is_whole:
+        belief = arithmetic.widen(belief, sample)
+    return belief, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

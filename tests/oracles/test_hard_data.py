@@ -57,15 +57,22 @@ def ordered(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "streamed"), [("sorted", 0.3), ("separable", 0.3), ("rare", 1), ("long", None)]
+    ("kind", "streamed"), [("sorted", 0.3), ("separable", 0.3), ("rare", 0.3), ("long", 2)]
 )
 def test_sorted_separable_and_rare_labels(kind, streamed):
     data = ordered(kind)
     exact, _ = exact_by_grid(*data, order=8)
     for back in (REF, ACCEL) if len(data[1]) == 1000 else (REF,):
         assert worst(back.ep(*data).posterior, exact) < 0.1
-    if streamed:
-        assert worst(ACCEL.filter(*data, replay=2048, keep="last").posterior, exact) < streamed
+    replay = 8192 if kind == "long" else 2048
+    assert worst(ACCEL.filter(*data, replay=replay, keep="last").posterior, exact) < streamed
+
+
+def test_intervals_allow_for_what_a_small_sample_of_sorted_rows_gets_wrong():
+    model, y, inputs = ordered("long")
+    batch = REF.ep(model, y, inputs).posterior
+    streamed = ACCEL.filter(model, y, inputs, replay=256, keep="last").posterior
+    assert worst(streamed, batch) > 2 > worst(batch, streamed)
 
 
 @both

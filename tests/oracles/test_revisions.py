@@ -1,13 +1,17 @@
 """Replay's bookkeeping and EP's damping, which both back ends share, beside independent answers."""
 
 import math
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from refimpl import GLM, Bernoulli, ConvergenceError, Gaussian
-from refimpl.model import damping, replay
+from refimpl import GLM, Bernoulli, ConvergenceError, Gaussian, Site
+from refimpl.model import damping
+from refimpl.model.rows import Rows
+from refimpl.model.sampling import Memory
 from tests.support import REF, base, both
 
 NODES = np.linspace(-12, 12, 1201)
@@ -23,43 +27,75 @@ def tilted_site(label, mean, variance):
 
 
 class PlainReplay:
-    """Replay as docs/mathematics.md words it, a row at a time, with nothing from the library."""
+    """Replay as docs/replay.md words it, a row at a time, with nothing from the library."""
 
     def __init__(self, y, inputs, variance=1.0):
         self.y, self.inputs, self.variance = y, inputs, variance
-        self.sites = np.zeros((len(y), 2))
-        self.scores = {}  # of the rows that are remembered
+        self.sites, self.held, self.noises, self.arrears = np.zeros((4, len(y), 2))
+        self.scores, self.counts = np.zeros(len(y)), np.ones(len(y))
+        self.uniforms = np.arange(1, len(y) + 1) * (math.sqrt(5) - 1) / 2 % 1
 
-    def posterior(self):
-        x = self.inputs
-        precision = np.eye(x.shape[1]) / self.variance + (x.T * self.sites[:, 0]) @ x
+    def posterior(self, without=None):
+        x, held = self.inputs, self.held.copy()
+        if without is not None:
+            held[without] -= self.sites[without]
+        precision = np.eye(x.shape[1]) / self.variance + (x.T * held[:, 0]) @ x
         covariance = np.linalg.inv(precision)
-        return covariance @ x.T @ self.sites[:, 1], covariance
+        return covariance @ x.T @ held[:, 1], covariance
 
-    def match(self, row):
-        self.sites[row] = 0
-        (mean, covariance), x = self.posterior(), self.inputs[row]
-        self.sites[row] = tilted_site(self.y[row], x @ mean, x @ covariance @ x)
-        self.scores[row] = self.sites[row, 0] * (x @ covariance @ x)
+    def match(self, row, power=1):
+        (mean, covariance), x = self.posterior(without=row), self.inputs[row]
+        change = tilted_site(self.y[row], x @ mean, x @ covariance @ x) - self.sites[row]
+        self.sites[row] += change
+        self.held[row] += power * change
+        self.scores[row] = math.sqrt((self.sites[row, 0] + 0.003) * (x @ covariance @ x))
 
-    def revise(self):
+    def thin(self, rows, capacity):
+        rows = sorted(rows, key=lambda row: -self.scores[row] / self.uniforms[row])
+        if len(rows) > capacity:
+            threshold = self.scores[rows[capacity]] / self.uniforms[rows[capacity]]
+            self.counts[rows] = np.maximum(self.counts[rows], threshold / self.scores[rows])
+        return rows[:capacity]
+
+    def revise(self, rows):
+        start, counts = self.sites[rows], self.counts[rows]
+        powers = np.minimum(counts, 1 + 0.1 / self.scores[rows] ** 2)
+        set_back = self.scores[rows] ** 2 * (1 - self.arrears[rows, 0] / (start[:, 0] + 0.003))
+        is_weak = (powers == counts) & ((counts - 1) * abs(set_back) <= 0.1)
+        repaid = is_weak[:, None] * self.arrears[rows]
+        self.held[rows] += counts[:, None] * repaid
+        self.arrears[rows] -= repaid
+        start -= repaid
         for _ in range(200):
             before = self.sites.copy()
-            for row in self.scores:
-                self.match(row)
+            for row, power in zip(rows, powers, strict=True):
+                self.match(row, power)
             if np.allclose(self.sites, before, rtol=1e-11, atol=1e-13):
+                self.noises[rows] += np.sqrt(powers - 1)[:, None] * (self.sites[rows] - start)
+                self.arrears[rows] += (1 - powers / counts)[:, None] * (self.sites[rows] - start)
                 return
         raise AssertionError("sequential EP did not settle")
 
+    def widened(self, rows, counts):
+        (mean, covariance), x = self.posterior(), self.inputs[rows]
+        noises, arrears = (
+            x.T * (sites[rows, 1] - sites[rows, 0] * (x @ mean))
+            for sites in (self.noises, self.arrears)
+        )
+        error = (counts * noises) @ noises.T + np.outer(arrears @ counts, arrears @ counts)
+        return mean, covariance + covariance @ error @ covariance
+
     def run(self, capacity, due):
-        for row in range(len(self.y)):
-            self.match(row)
-            if len(self.scores) > capacity:
-                del self.scores[min(self.scores, key=self.scores.get)]
-            if row + 1 in due:
-                self.revise()
-        self.revise()
-        return self.posterior()
+        older = []
+        for start, stop in pairwise([0, *due, len(self.y)]):
+            for row in range(start, stop):
+                self.match(row)
+            room = max(capacity - len(older), math.ceil(capacity / 2))
+            rows = older + self.thin(range(start, stop), room)
+            self.revise(rows)
+            answer = self.widened(rows, self.counts[rows])
+            older = self.thin(rows, capacity)
+        return answer
 
 
 def assert_same_gaussian(belief, mean, covariance, tolerance):
@@ -68,27 +104,47 @@ def assert_same_gaussian(belief, mean, covariance, tolerance):
     assert np.abs(whiten @ belief.covariance @ whiten.T - np.eye(len(mean))).max() < tolerance
 
 
-@pytest.mark.parametrize("capacity", [1, 10, 200])
-def test_replay_keeps_and_revises_the_rows_that_it_should(capacity, monkeypatch):
+@pytest.mark.parametrize(
+    ("capacity", "due"), [(1, [16, 64]), (10, [16, 64]), (40, [16, 32, 64]), (200, [16, 32, 64])]
+)
+def test_replay_keeps_and_revises_the_rows_that_it_should(capacity, due, monkeypatch):
     # Settled revisions do not depend on how EP got there, so only the bookkeeping is left.
     monkeypatch.setattr("refimpl.replay.TOLERANCE", 1e-10)
     monkeypatch.setattr("refimpl.replay.SWEEPS", 300)
     y, inputs = base(rows=120)
     model = GLM(Bernoulli(), Gaussian(np.zeros(3), 1.0))
     run = REF.filter(model, y, inputs, replay=capacity, keep="last")
-    expected = PlainReplay(y, inputs).run(capacity, due={16, 21, 28, 37, 49, 64, 84, 110})
-    assert_same_gaussian(run.posterior, *expected, 1e-6)
+    assert_same_gaussian(run.posterior, *PlainReplay(y, inputs).run(capacity, due), 1e-6)
 
 
-def test_of_equal_rows_replay_keeps_the_earliest():
-    rows = replay.Rows(np.arange(6.0), np.ones((6, 1)))
-    sites = replay.Site(np.array([1.0, 3, 2, 2, 2, 5]), np.zeros(6))
-    first, second = (
-        replay.Memory.scored(rows, sites, np.ones(6)).take(np.array(part))
-        for part in ([0, 1, 2], [3, 4, 5])
-    )
-    kept = second.offered_to(first.offered_to(None, 4), 4)
-    assert kept.rows.y.tolist() == [1, 2, 3, 5]
+def offered(memory, y, precisions):
+    sites = Site(precisions, np.zeros(len(y)))
+    return memory.after(Memory.scored(Rows(y, np.ones((len(y), 1))), sites, np.ones(len(y))))
+
+
+@pytest.mark.parametrize("size", [1, 37, 400])
+def test_a_sample_does_not_depend_on_the_batches(size):
+    y, precisions = np.arange(1000.0), np.random.default_rng(0).exponential(size=1000)
+    memory, whole = Memory(50), offered(Memory(50), y, precisions).sample()
+    for start in range(0, 1000, size):
+        memory = offered(memory, y[start : start + size], precisions[start : start + size])
+    assert len(whole) == 50
+    np.testing.assert_array_equal(memory.sample().rows.y, whole.rows.y)
+    np.testing.assert_array_equal(memory.sample().counts, whole.counts)
+
+
+def test_a_sample_stands_for_weak_and_strong_rows_through_changes_of_score():
+    random, totals = np.random.default_rng(0), []
+    for start in random.integers(10**9, size=300).tolist():
+        memory = Memory(20, count=start)
+        for _ in range(3):
+            kinds = random.permutation(100) % 2
+            memory = offered(memory, kinds, np.array([0.1, 1.0])[kinds])
+            sample = memory.sample()
+            rescored = replace(sample, cavity_variances=random.uniform(0.2, 1, len(sample)))
+            memory = memory.holding(rescored)
+        totals.append(np.bincount(memory.older.rows.y, memory.older.counts, 2))
+    np.testing.assert_allclose(np.mean(totals, axis=0), [150, 150], rtol=0.05)
 
 
 def swinging_rows():
