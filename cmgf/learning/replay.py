@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from cmgf.features.scaling import Scaling
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Learnt, designed, matcher
@@ -18,7 +20,7 @@ from cmgf.learning.sampling_error import SamplingError, extended, within_prior
 from cmgf.learning.state import State
 from cmgf.learning.watch import Watch, reach_after
 from refimpl import Site, SquareRootGaussian
-from refimpl.model.replay import FIRST_REVISION, next_gap, revised, staleness_of
+from refimpl.model.replay import next_gap, revised, staleness_of
 from refimpl.model.rows import Rows
 from refimpl.model.sampling import Memory, Sample
 from refimpl.replay import error_variance, revise
@@ -28,6 +30,7 @@ _MANY_WEIGHTS = 256  # past this a tuning, at d^3, costs more than the rows betw
 _GROWTH, _LONG_STREAM = 1.3, 2**14
 _SHORT_STREAM = 128  # until this count, no revision waits for a later tuning
 _WATCHED_FROM = 512  # until this one, tunings come too often to need a watch
+_RESCALING = 0.25  # a column's scale that changes by this share changes its prior too much to wait
 
 
 @dataclass(eq=False)
@@ -107,7 +110,8 @@ class Replay(Retuning):
 
         reach = watch.reach if watch else 0.0
         can_wait = count >= _SHORT_STREAM and count + _usual_gap(state) <= self.deadline
-        if has_moved or is_early or not can_wait:
+        is_rescaled = not np.allclose(state.units.scale, units.scale, rtol=_RESCALING, atol=0)
+        if has_moved or is_early or is_rescaled or not can_wait:
             staleness = self._revise(state)
             self._set_deadline(state, staleness)
             reach = reach_after(distance, staleness)
@@ -134,7 +138,7 @@ class Replay(Retuning):
 
     def _revise(self, state: State) -> float:
         """Revise the remembered sites. Returns the most deviations by which that moved a weight."""
-        if state.count < FIRST_REVISION or not (self.memory and (coded := self.memory.sample())):
+        if not (self.memory and (coded := self.memory.sample())):
             return 0.0
         before, match = state.dense.members[0], matcher(state, coded.rows)
         sample = replace(coded, rows=designed(state, coded.rows))

@@ -70,9 +70,14 @@ def test_sorted_separable_and_rare_labels(kind, streamed):
 
 def test_intervals_allow_for_what_a_small_sample_of_sorted_rows_gets_wrong():
     model, y, inputs = ordered("long")
-    batch = REF.ep(model, y, inputs).posterior
-    streamed = ACCEL.filter(model, y, inputs, replay=256, keep="last").posterior
-    assert worst(streamed, batch) > 2 > worst(batch, streamed)
+    batch, errors, variances = REF.ep(model, y, inputs).posterior, [], []
+    for seed in range(10):
+        order = np.lexsort([np.random.default_rng(seed).random(len(y)), y])
+        streamed = ACCEL.filter(model, y[order], inputs[order], replay=256, keep="last").posterior
+        errors.append(streamed.mean - batch.mean)
+        variances.append(streamed.variances)
+    assert np.mean(np.square(errors) / batch.variances) > 4
+    assert 0.3 < np.mean(np.square(errors) / np.array(variances)) < 1.5
 
 
 @both
