@@ -28,6 +28,7 @@ from refimpl.replay import error_variance, revise
 _MANY_WEIGHTS = 256  # past this a tuning, at d^3, costs more than the rows between two of them
 # The count grows by this factor between tunings, until the stream is long and it doubles.
 _GROWTH, _LONG_STREAM = 1.3, 2**14
+_FEWEST_REVISED = 8  # rows
 _SHORT_STREAM = 128  # until this count, no revision waits for a later tuning
 _WATCHED_FROM = 512  # until this one, tunings come too often to need a watch
 _RESCALING = 0.25  # a column's scale that changes by this share changes its prior too much to wait
@@ -138,7 +139,7 @@ class Replay(Retuning):
 
     def _revise(self, state: State) -> float:
         """Revise the remembered sites. Returns the most deviations by which that moved a weight."""
-        if not (self.memory and (coded := self.memory.sample())):
+        if state.count < _FEWEST_REVISED or not (self.memory and (coded := self.memory.sample())):
             return 0.0
         before, match = state.dense.members[0], matcher(state, coded.rows)
         sample = replace(coded, rows=designed(state, coded.rows))
