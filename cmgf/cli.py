@@ -101,11 +101,23 @@ def _auto_or_number(text: str | None) -> str | float | None:
     raise typer.BadParameter("give auto, or a number of zero or more")
 
 
+def _drift(text: str | None) -> str | float | dict[str, float] | None:
+    if text is None or "=" not in text:
+        return _auto_or_number(text)
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    try:
+        return {name.strip(): float(rate) for name, _, rate in pairs}
+    except ValueError:
+        raise typer.BadParameter("give rates by column, as in intercept=1e-3,price=1e-5") from None
+
+
 def _covariance(text: str | None) -> str | int | None:
-    if text in (None, "auto", "dense", "diagonal"):
+    if text in (None, "auto", "dense", "grouped", "diagonal"):
         return text
     if not str(text).isdecimal() or not 1 <= int(str(text)) <= MAX_RANK:
-        raise typer.BadParameter(f"give auto, dense, diagonal, or a rank from 1 to {MAX_RANK}")
+        raise typer.BadParameter(
+            f"give auto, dense, grouped, diagonal, or a rank from 1 to {MAX_RANK}"
+        )
     return int(str(text))
 
 
@@ -167,7 +179,9 @@ def fit(
     drift: Annotated[
         str | None,
         _option(
-            "auto, or a variance per unit time. Default: 0.", "Model", callback=_auto_or_number
+            "auto, a variance per unit time, or COLUMN=VARIANCE,... Default: 0.",
+            "Model",
+            callback=_drift,
         ),
     ] = None,
     prior_variance: Annotated[
@@ -175,7 +189,9 @@ def fit(
     ] = None,
     covariance: Annotated[
         str | None,
-        _option("auto (the default), dense, diagonal or a rank.", "Model", callback=_covariance),
+        _option(
+            "auto (the default), dense, grouped, diagonal or a rank.", "Model", callback=_covariance
+        ),
     ] = None,
     resume: Annotated[
         Path | None, _option("Go on from this model or checkpoint.", "Resuming")

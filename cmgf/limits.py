@@ -2,6 +2,11 @@
 
 # A dense covariance of this many weights is 128 MiB, and retuning its prior takes seconds.
 MAX_WEIGHTS = 4096
+# covariance="auto" groups a column of more than FEW_LEVELS, or where that costs more accuracy, of
+# more than MANY_LEVELS over the classes. It also groups the largest until there are MANY_WEIGHTS.
+FEW_LEVELS, MANY_LEVELS, MANY_WEIGHTS = 64, 512, 1024
+# From this many classes, or MANY_WEIGHTS in all of them, each has a covariance of its own.
+MANY_CLASSES = 20
 # Sparse rows are so cheap for a diagonal belief that covariance="auto" turns to it sooner.
 MAX_SPARSE_WEIGHTS = 1024
 # A compact model names this many levels. Later ones are hashed into about HASHED_WEIGHTS weights.
@@ -23,6 +28,6 @@ MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_LEVELS = 5000, 2**20, 1000
 class OrderWarning(UserWarning):
     """The warning that a classifier without drift is learning rows that are sorted by label.
 
-    One pass in that order can end far from the right weights. Shuffle the rows, or use `fit`,
-    `fit_batches` or `partial_fit_batches`.
+    One pass in that order is less exact, and only a dense model widens its intervals for it.
+    Shuffle the rows, or use `fit`, `fit_batches` or `partial_fit_batches`.
     """

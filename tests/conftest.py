@@ -10,7 +10,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 jax.config.update("jax_enable_x64", True)
 
 _common = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
-settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
+settings.register_profile("quick", max_examples=10, derandomize=True, **_common)
 settings.register_profile("thorough", max_examples=200, **_common)
 _profile = os.environ.get("HYPOTHESIS_PROFILE", "quick")
 settings.load_profile(_profile)

@@ -20,7 +20,7 @@ from cmgf.learning.learner import Learner
 from cmgf.learning.options import Options
 from cmgf.learning.validation import checked_rows
 from cmgf.responses.base import Response
-from cmgf.storage import schema, targets
+from cmgf.storage import schema, states, statistics, targets
 from cmgf.storage.archive import Document
 from refimpl import Family, InputError, Status
 from refimpl.model.inspector import Inspector
@@ -184,9 +184,9 @@ class Arms:
             "parameters": schema.described_options(self.options),
             "response": targets.described(self.response),
             "learners": [schema.described(learner, with_rows=True) for learner in self.learners],
-            "time": self.clock.time,
+            **states.described_clock(self.clock),
             "elapsed": self.elapsed,
-            "rewards": schema.described_stats(self.rewards),
+            "rewards": statistics.described_stats(self.rewards),
         }
 
     @classmethod
@@ -198,10 +198,10 @@ class Arms:
             raise ValueError("its arms do not share their columns")
         for learner in learners:
             learner.state.encoder = learners[0].state.encoder
-        clock = Clock(bool(learners) and options.drifts, document["time"])
+        clock = states.clock(document, has_started=bool(learners) and options.drifts)
         response, rewards = targets.restored(document["response"], family), document["rewards"]
         elapsed = float(document["elapsed"])
-        return cls(options, response, size, learners, clock, elapsed, schema.stats(rewards, 1))
+        return cls(options, response, size, learners, clock, elapsed, statistics.stats(rewards, 1))
 
 
 def checked_names(arms: object) -> tuple[Arm, ...]:

@@ -126,7 +126,7 @@ class Bandit(Lockable):
             The contexts, as in an estimator's `fit`, but not sparse. If there are no contexts, it
             is the number of decisions.
         times : array-like of shape (rows,), optional
-            Numbers or dates (counted in days) that never decrease. They are ignored without
+            Numbers or dates (counted in days) that are in order. They are ignored without
             drift. Give them in every call or in none; by default, time counts decisions.
 
         Returns

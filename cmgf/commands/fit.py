@@ -113,8 +113,6 @@ def choices_of(table: Table, options: FitOptions) -> Choices:
 def new_model(schema: Schema, options: FitOptions) -> Estimator:
     """The estimator that the schema and the options call for."""
     variance, drift, covariance = options["prior_variance"], options["drift"], options["covariance"]
-    if covariance == "auto" and schema.wide:
-        covariance = "diagonal"
     if schema.classes is None:
         return cmgf.OnlineRegressor(schema.family, variance, drift, covariance=covariance)
     return cmgf.OnlineClassifier(variance, drift, covariance=covariance)
@@ -174,7 +172,8 @@ def _learn(training: Training) -> list[str]:
     if not notes.cursor.rows:
         raise InputError("no row has a target")
     unsettled = may_reread and has_all_rows and not notes.cursor.finished
-    if unsettled and (training.model.covariance_ == "dense" or training.order.matters):
+    is_low_rank = not isinstance(training.model.covariance_, str)
+    if unsettled and (training.order.matters or not is_low_rank):
         training.keep()
         training.settle()
     notes.cursor.finished = True

@@ -12,6 +12,7 @@ from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
 from cmgf.estimators.building import Estimator
 from cmgf.features.stats import Order
+from cmgf.learning.clock import Clock
 from cmgf.limits import OrderWarning
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Table
@@ -88,17 +89,18 @@ class Training:
             history.add_labels(given["y"][:, None] == self.model.classes_, predicted, weights)
 
     def _check_times(self, times: np.ndarray, rows: np.ndarray) -> None:
-        last = self.notes.last_time
-        backwards = np.diff(times, prepend=times[0] if last is None else last) < 0
-        if backwards.any():
+        """The model would refuse the same times, but could not name the file's rows."""
+        learner = self.model._learner
+        try:
+            (learner.clock if learner else Clock()).advanced(times, len(times))
+        except InputError:
             raise InputError(
-                f"row {rows[backwards.argmax()]} is earlier than the row that was learnt before "
-                "it. Sort the rows by the --time column"
-            )
-        self.notes.last_time = float(times[-1])
+                f"by row {rows[-1]}, many rows are far earlier than those that were learnt before "
+                "them. Sort the rows by the --time column"
+            ) from None
 
     def settle(self) -> None:
-        """Fit all the rows again: until the posterior stops moving, or if compact, shuffled."""
+        """Fit all the rows again: until the posterior stops moving, or for a low rank, shuffled."""
         self.model.fit_batches(
             lambda: map(self.notes.schema.arguments, self.values()),
             progress=lambda number, rows, _: self.progress(1 + number, rows),

@@ -27,7 +27,7 @@ class FitOptions(TypedDict, total=False):
     weight: str
     family: str
     classes: list[str]
-    drift: float | str
+    drift: float | str | dict[str, float]
     prior_variance: float | str
     covariance: str | int
     checkpoint_every: int
@@ -44,7 +44,6 @@ class Notes:
     options: FitOptions = field(default_factory=FitOptions)
     history: History = field(default_factory=History)
     cursor: Cursor = field(default_factory=Cursor)
-    last_time: float | None = None
     passes: int = 0
     looks_sorted: bool = False
 
@@ -59,7 +58,8 @@ class Notes:
         if _KEY not in model.notes_:
             return cls(_schema_of(model))
         try:
-            saved = model.notes_[_KEY]
+            saved = dict(model.notes_[_KEY])
+            saved.pop("last_time", None)  # which release 0.2 kept beside the model's own clock
             parts = {
                 "schema": Schema.from_json(saved["schema"]),
                 "history": History(**saved["history"]),

@@ -15,6 +15,12 @@ from cmgf.tables.schema import ClassLabel
 
 _LEADING = 5  # weights of a column, that are ranked among the others
 _SEVERAL = 3  # levels, without which their standard deviation says little
+_DRIFTS = {
+    "all": "The weights drift, with a variance of {}.",
+    "some": "Some weights drift, with variances of up to {}.",
+    "intercept": "The intercept drifts, with a variance of {}.",
+    "none": "The weights may drift, but have lately been predicted best without.",
+}
 
 
 class Overview(TypedDict):
@@ -29,6 +35,10 @@ class Overview(TypedDict):
     left_out: dict[str, str]
     drift: float
     static: bool
+    drifting: str
+    late_rows: int
+    wild_rows: int
+    wild_values: dict[str, list[float]]
     covariance: str | int
     weight_count: int
     passes: int
@@ -64,7 +74,11 @@ def overview(
         "columns": {c.name: c.kind for c in schema.columns if c.role == "X"},
         "left_out": schema.left_out,
         "drift": float(model.drift_),
-        "static": model.drift == 0,
+        "static": not state.options.drifts,
+        "drifting": model.drifting_,
+        "late_rows": model.n_late_rows_,
+        "wild_rows": model.n_wild_rows_,
+        "wild_values": model.wild_values_,
         "covariance": model.covariance_,
         "weight_count": model.n_weights_,
         "passes": notes.passes,
@@ -136,11 +150,17 @@ def facts(view: Overview) -> list[str]:
         names = [name for name, why in view["left_out"].items() if why == reason]
         lines.append(f"Left out as {reason}: {', '.join(names)}.")
         if reason.endswith("levels"):
-            lines.append("Name a column in --categorical to use it, with its levels hashed.")
+            lines.append("Name a column in --categorical to use all its levels.")
     if dates := [name for name, kind in view["columns"].items() if kind == "date"]:
         lines.append(f"Dates count in days: {', '.join(dates)}.")
+    if view["wild_rows"]:
+        lines.append(_wild_rows(view))
+    if view["late_rows"]:
+        lines.append(
+            f"Learnt at the latest time, since they came late: {counted(view['late_rows'], 'row')}."
+        )
     if not view["static"]:
-        lines.append(f"The weights drift, with a variance of {view['drift']:.3g} per unit of time.")
+        lines.append(_DRIFTS[view["drifting"]].format(f"{view['drift']:.3g} per unit of time"))
     elif view["passes"] == 1:
         lines.append("The rows were shuffled and learnt again, so their order does not matter.")
     elif view["passes"]:
@@ -150,11 +170,20 @@ def facts(view: Overview) -> list[str]:
     return lines
 
 
+def _wild_rows(view: Overview) -> str:
+    rows = counted(view["wild_rows"], "row")
+    line = f"Given less weight, for a number far outside its column's range: {rows}"
+    examples = [
+        f"{name} = {max(values, key=abs):g}" for name, values in view["wild_values"].items()
+    ]
+    return f"{line}, as with {', '.join(examples[:_LEADING])}." if examples else f"{line}."
+
+
 def _covariance(view: Overview) -> str:
     form, count, listed = view["covariance"], view["weight_count"], len(view["weights"])
     line = f"Covariance: {form if isinstance(form, str) else f'rank {form}'}"
     line += f", over {counted(count, 'weight')}"
-    if form != "dense" and not view["passes"]:
+    if form not in ("dense", "grouped") and not view["passes"]:
         line += ", learnt in one pass"
     if listed < count:
         line += f". Not listed, as unused, rare or hashed: {count - listed:,}"
@@ -168,8 +197,8 @@ def caution(view: Overview) -> str | None:
     if view["passes"]:
         return "The rows look sorted by the target, which flatters this loss but not the weights."
     return (
-        "The rows look sorted by the target and were learnt in one pass, so their order has biased "
-        "the weights. Shuffle the rows, or fit them all from one file without --drift."
+        "The rows look sorted by the target and were learnt in one pass, so their order may have "
+        "biased the weights. Shuffle the rows, or fit them all from one file without --drift."
     )
 
 

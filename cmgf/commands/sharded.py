@@ -3,7 +3,6 @@
 import glob
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from cmgf.commands.learning import labelled
 from cmgf.commands.notes import FitOptions, Notes
 from cmgf.commands.overview import Overview, overview
 from cmgf.commands.wording import counted
-from cmgf.estimators.building import Estimator
 from cmgf.responses.table import NORMAL
 from cmgf.sharding import clusters, scheduling
 from cmgf.sharding.suitability import check_shardable
@@ -59,7 +57,7 @@ def fit(
         ):
             schema, survey = choose(first, choices, partial(_survey, client, paths))
             model = cmgf.fit_shards(
-                _dense_model(schema, options),
+                new_model(schema, options),
                 paths,
                 partial(_batches, schema, dialect),
                 client,
@@ -82,11 +80,6 @@ def fit(
         why = "no target or no weight" if choices.weight else "no target"
         remarks.append(f"Skipped {counted(skipped, 'row')} with {why}.")
     return overview(model, notes) | {"remarks": remarks + unsaved(output)}
-
-
-def _dense_model(schema: Schema, options: FitOptions) -> Estimator:
-    """A table that may be too wide is left to the fit, which counts its weights and says why."""
-    return new_model(replace(schema, wide=False), options)
 
 
 def _matches(pattern: Path) -> list[Path]:

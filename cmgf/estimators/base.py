@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -36,9 +37,9 @@ class OnlineEstimator(Fitted):
     def fit(self, X: object, y: object, sample_weight: object = None, **options: object) -> Self:
         """Forget what has been learnt, and fit the model to these rows.
 
-        A dense model without drift revisits the rows by expectation propagation (EP), so their
-        order does not matter. A diagonal or low-rank model takes them once, shuffled. A model with
-        drift takes them once, in order.
+        Without drift, the rows are revisited by expectation propagation (EP), so their order does
+        not matter. A low-rank model takes them once, shuffled. A model with drift takes them once,
+        in order.
 
         Parameters
         ----------
@@ -52,8 +53,8 @@ class OnlineEstimator(Fitted):
         **options : array-like of shape (rows,)
             The other row options. `exposure` multiplies the mean of a count, and `trials` is a
             binomial's number of trials. Each defaults to 1, and may be one number for all rows.
-            `times` are numbers or dates (counted in days) that never decrease. They are ignored
-            without drift, and if they are left out, the rows are one unit of time apart.
+            `times` are numbers or dates (counted in days), in order but for a few that are late.
+            They are ignored without drift, and by default the rows are one unit of time apart.
             A classifier also takes `classes` here, as in `partial_fit`.
 
         Returns
@@ -245,7 +246,7 @@ class OnlineEstimator(Fitted):
             raise InputError("only a model of arrays can be widened: a frame's columns are fixed")
         intake = self._intake(self._fitted.draft())
         intake.learner.state.encoder = replace(old, width=whole_number("width", width, old.width))
-        intake.rows(read_table(csr_array((0, width))), [], None, {})
+        list(intake.read([{"X": csr_array((0, width)), "y": []}], None))
         self._learner = intake.learner
         return self
 
@@ -268,25 +269,31 @@ class OnlineEstimator(Fitted):
         with self._lock:
             before = self._learner
             intake = self._intake(before and before.draft())
-            rows, draft = intake.rows(table, y, classes, given), intake.learner
-            undo = draft.state.beliefs.protect(
-                lambda: draft.state.encoder.places_reached(rows.inputs)
-            )
-            try:
-                outcome = draft.learn(rows, predicting)
-                self._warn_of_order(before, draft)
-                self._learner = draft
-            finally:
-                if self._learner is not draft:
-                    undo()
-            return outcome
+            outcomes = []
+            with ExitStack() as undoing:
+                for rows in intake.pieces(table, y, classes, given, in_order=True):
+                    state = intake.learner.state
+                    reached = partial(state.encoder.places_reached, rows.inputs)
+                    undoing.callback(
+                        self._unless_adopted, intake.learner, state.beliefs.protect(reached)
+                    )
+                    outcomes.append(intake.learner.learn(rows, predicting))
+                self._warn_of_order(before, intake.learner)
+                self._learner = intake.learner
+            if len(outcomes) == 1:
+                return outcomes[0]
+            return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
+
+    def _unless_adopted(self, draft: Learner, undo: Callable[[], None]) -> None:
+        if self._learner is not draft:
+            undo()
 
     def _warn_of_order(self, before: Learner | None, after: Learner) -> None:
         was_sorted = before is not None and before.state.order.is_sorted
         if after.state.order.is_sorted and not (was_sorted or after.state.options.drifts):
             warnings.warn(
-                "the rows come sorted by label, and in that order one pass can end far from the "
-                "right weights. Shuffle them, or use fit, fit_batches or partial_fit_batches",
+                "the rows come sorted by label, and in that order one pass is less exact. "
+                "Shuffle them, or use fit, fit_batches or partial_fit_batches",
                 OrderWarning,
                 stacklevel=4,
             )
@@ -301,12 +308,15 @@ class OnlineEstimator(Fitted):
         resuming: bool,
     ) -> Self:
         source = fitting.repeatable(source)
-        for is_too_wide in (False, True):
+        is_too_wide, grouped = False, None
+        while True:
             intake = self._intake(self._learner.copy() if resuming and self._learner else None)
-            intake.is_too_wide = is_too_wide
+            intake.is_too_wide, intake.grouped = is_too_wide, grouped
             with suppress(fitting.OutgrownError):
                 passes = fitting.fit(intake, source, classes, progress or (lambda *_: None), room)
                 break
+            is_too_wide, is_grouped, columns = intake.form
+            grouped = columns if is_grouped else None
         self._learner, self.n_iter_ = intake.learner, passes
         return self
 
@@ -328,7 +338,8 @@ class OnlineEstimator(Fitted):
         rows, state = rows_to_predict(learner, X, type(self).__name__, given), learner.state
         with threads.suited(state.size):
             parts = [
-                ends(posterior.predictive(state, each)) for each in learner.predict(rows, False)
+                ends(posterior.predictive(state, each))
+                for each in learner.predict(rows, False, widened=True)
             ]
         first, second = (
             state.response.shaped(np.concatenate(end).reshape(-1, state.response.blocks))

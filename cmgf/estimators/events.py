@@ -97,7 +97,7 @@ class EventEstimator(OnlineEstimator):
             is not strictly between 0 and 1, or `of` is unknown or is "mean" with `exponentiate`.
         """
         learner = self._current
-        state, drift = learner.state, learner.upkeep.drift(learner.state)
+        state, drift = learner.reported, learner.upkeep.drift(learner.state)
         read_one = partial(self._event, learning=False)
         pair = read_pair(state.encoder, [row, baseline], read_one, type(self).__name__)
         found = compared(state, joint_predictors(state, drift, pair), level, of, exponentiate)

@@ -99,21 +99,65 @@ class Fitted(Lockable, BaseEstimator):
     @property
     @locked
     def drift_(self) -> float:
-        """The drift in use, as a float. With "auto", it is the rate that has lately done best."""
-        return float(self._fitted.upkeep.rates(self._state)[np.argmax(self._state.scores)])
+        """The drift in use, as a float. With a rate for each column, it is the greatest of them.
+
+        With "auto", it is the rate that has lately done best at predicting some way ahead.
+        """
+        rates, best = self._current.upkeep.rates(self._state), np.argmax(self._state.scores)
+        scale = max(rates.columns.values()) if rates.columns else 1.0
+        return float(max(rates.members[best] * scale, rates.intercepts[best]))
+
+    @property
+    @locked
+    def drifting_(self) -> str:
+        """Which weights `drift_` moves: "all", "intercept", "some" or "none"."""
+        rates, best = self._current.upkeep.rates(self._state), np.argmax(self._state.scores)
+        if rates.members[best]:
+            return "some" if rates.columns else "all"
+        return "intercept" if rates.intercepts[best] else "none"
+
+    @property
+    @locked
+    def n_late_rows_(self) -> int:
+        """How many rows came with a time before the latest, and were learnt at that latest time."""
+        return self._fitted.clock.late_rows
+
+    @property
+    @locked
+    def n_wild_rows_(self) -> int:
+        """How many rows were given less weight, for a number far outside its column's range."""
+        return self._current.state.wild_rows
+
+    @property
+    @locked
+    def wild_values_(self) -> dict[str, list[float]]:
+        """A dict from the name of each column that has had wild values to some of those values.
+
+        A model from `save` has forgotten them, and a diagonal or low-rank one knows only those of
+        the columns that it centres.
+        """
+        state = self._current.state
+        if not state.options.is_automatic:
+            return {}
+        columns, values = state.scaled_columns().tolist(), state.stats.wild_values()
+        found = zip(map(state.encoder.column_name, columns), values, strict=True)
+        return {name: wild.tolist() for name, wild in found if len(wild)}
 
     @property
     def covariance_(self) -> str | int:
-        """The form of the covariance in use: "dense", "diagonal", or its rank as an int."""
+        """The form of the covariance in use: "dense", "grouped", "diagonal", or its rank."""
         state = self._state
-        return (state.beliefs.rank or "diagonal") if state.encoder.is_compact else "dense"
+        if state.encoder.is_compact:
+            return state.beliefs.rank or "diagonal"
+        return "grouped" if state.encoder.groups else "dense"
 
     @property
     def n_weights_(self) -> int:
         """The number of weights, as an int. It includes intercepts and hashed weights."""
         state = self._state
-        hashed = state.encoder.hashed.buckets if state.encoder.hashed else 0
-        return (state.encoder.named + hashed) * state.response.blocks
+        encoder = state.encoder
+        size = encoder.named + encoder.hashed.buckets if encoder.hashed else encoder.total_size
+        return size * state.response.blocks
 
     @property
     def _current(self) -> Learner:
@@ -132,9 +176,9 @@ class Fitted(Lockable, BaseEstimator):
 
         It is a `Gaussian`, `DiagonalGaussian` or `LowRankGaussian`, according to `covariance_`.
         Centring makes a `Gaussian` singular, and leaves a low rank only its means and variances.
+        That of a grouped model is a `Gaussian` up to 4,096 weights, and past that has only those.
         """
-        state = self._current.state
-        return posterior.posterior(state, posterior.shown_places(state.encoder), {})
+        return posterior.whole_posterior(self._current.reported)
 
     @property
     @locked
@@ -196,7 +240,7 @@ class Fitted(Lockable, BaseEstimator):
             If `level` is not strictly between 0 and 1, `max_levels` is under 1, or `reference`
             names a column or a level that the model lacks.
         """
-        state = self._current.state
+        state = self._current.reported
         references = reference_places(state.encoder, {} if reference is None else reference)
         most = None if max_levels is None else whole_number("max_levels", max_levels, 1)
         weights = posterior.listed_weights(state, most, references)

@@ -29,21 +29,22 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
         latter's dispersion is learnt. "binomial" is for successes out of `trials`. A `Family`
         object must have one linear predictor for each row, and its parameters stay as given.
     prior_variance : "auto" or float, default "auto"
-        With "auto", the columns are standardised and the prior variances are tuned to maximise
-        the evidence. A number v gives the prior N(0, v I) on the weights of the columns as they
-        are given, including the intercept.
-    drift : float or "auto", default 0.0
-        The variance that each weight on a standardised column gains per unit of time; for a
-        Normal, y is standardised too. "auto" runs nine rates side by side, and mixes their
-        predictions by how well each has lately done.
-    replay : int, default 2048
+        With "auto", the columns are standardised, each has a prior variance that follows the
+        evidence, and a row with a wild number counts for less. A number v gives the prior
+        N(0, v I) on the weights of the columns as they are given, including the intercept.
+    drift : float, dict or "auto", default 0.0
+        The variance that each weight on a standardised column gains per unit of time. A dict gives
+        one for each of some columns, or for "intercept". "auto" runs 13 rates side by side, and
+        mixes them by how well each has lately done. For a Normal, y is standardised too.
+    replay : int, default 8192
         How many rows of a stream are kept, so that what was learnt from them can be revised. Only
-        a dense model without drift keeps any.
+        a dense or grouped model without drift keeps any.
     fit_intercept : bool, default True
         Whether the model has an intercept. Without one, columns are scaled but not centred.
-    covariance : "auto", "dense", "diagonal" or int, default "auto"
+    covariance : "auto", "dense", "grouped", "diagonal" or int, default "auto"
         The form of the posterior covariance. An int from 1 to 1,024 is the rank of a low-rank
-        form. "auto" is dense up to 4,096 weights (1,024 for sparse X), and diagonal past that.
+        form. "auto" is grouped if there are many levels or classes, diagonal past 4,096 numeric
+        columns (1,024 weights for sparse X), and otherwise dense.
 
     Attributes
     ----------
@@ -61,6 +62,12 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
         The standard deviation of each category column's levels.
     log_evidence_, drift_ : float
         The log marginal likelihood, and the drift in use.
+    drifting_ : str
+        Which weights that drift moves.
+    n_wild_rows_, n_late_rows_ : int
+        The rows that were given less weight for a wild number, and those whose time came late.
+    wild_values_ : dict
+        Some of those wild numbers, by column.
     covariance_ : str or int
         The form of the covariance in use.
     n_rows_, n_weights_, n_features_in_ : int
@@ -81,8 +88,8 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
         self,
         family: str | Family = "normal",
         prior_variance: float | str = "auto",
-        drift: float | str = 0.0,
-        replay: int = 2048,
+        drift: float | str | dict[str, float] = 0.0,
+        replay: int = 8192,
         fit_intercept: bool = True,
         covariance: str | int = "auto",
     ) -> None:

@@ -32,7 +32,7 @@ def aligned(encoder: Encoder, table: Table, owner: str) -> Table:
             )
     if encoder.names is None and table.names and np.isnan(table.cells).any():
         raise InputError("the model learnt from arrays, so X can have no missing cell")
-    for column in encoder.levels.keys() - table.levels.keys():
+    for column in encoder.level_counts.keys() - table.levels.keys():
         if table.names is None:
             name = encoder.column_name(column)
             raise InputError(f"column {name!r} is a category: pass a frame or a dict")

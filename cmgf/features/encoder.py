@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -9,10 +10,15 @@ from scipy import sparse
 
 from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.features.frames import Table
+from cmgf.features.groups import Groups
 from cmgf.features.record import Cached
 from cmgf.features.scaling import Scaling
 from cmgf.features.terms import (
     INDICATORS,
+    INTERCEPTS,
+    LEVELS,
+    NO_COLUMN,
+    NUMBERS,
     Hashed,
     Intercept,
     Layout,
@@ -22,10 +28,11 @@ from cmgf.features.terms import (
     Term,
     Weight,
 )
-from cmgf.kernel.layout import UNSEEN
+from cmgf.kernel.layout import GROUPED, UNSEEN
 from cmgf.limits import MAX_NAMED_LEVELS
 
-# Rows of coded cells, (rows, columns). A level is the place of its weight, and NaN is missing.
+# Rows of coded cells, (rows, columns). A level is the place of its weight, or its row among the
+# groups, and NaN is missing.
 Coded: TypeAlias = Matrix | sparse.csr_array
 
 
@@ -37,12 +44,21 @@ class NewWeights(NamedTuple):
     missing: Indices
 
 
+class Roles(NamedTuple):
+    """Each weight's kind, and its column if it is a level. The grouped ones follow `ordinary`."""
+
+    kinds: Indices
+    columns: Indices
+    ordinary: int
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder(Cached):
     """The columns, which have no `names` if they came as an array, and their terms.
 
     `buckets` is 0 for a dense belief, whose every level has a name. A compact one names only so
-    many, and then `hashed` takes the others.
+    many, and then `hashed` takes the others. A grouped belief has `groups`, whose levels have no
+    place in a block: where all the weights are listed, they come after its `size` places.
     """
 
     width: int
@@ -53,6 +69,7 @@ class Encoder(Cached):
     missing: Missing = field(default_factory=Missing)
     buckets: int = 0
     hashed: Hashed | None = None
+    groups: Groups | None = None
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -71,6 +88,21 @@ class Encoder(Cached):
         return self.hashed.start + self.hashed.buckets if self.hashed else self.named
 
     @property
+    def total_size(self) -> int:
+        """The number of weights in a block, with the grouped levels."""
+        return self.size + (self.groups.size if self.groups else 0)
+
+    @property
+    def grouped_columns(self) -> list[int]:
+        return list(self.groups.counts) if self.groups else []
+
+    @property
+    def level_counts(self) -> dict[int, int]:
+        """How many named levels each category column has."""
+        counts = {column: len(term.by_name) for column, term in self.levels.items()}
+        return counts | (self.groups.counts if self.groups else {})
+
+    @property
     def is_compact(self) -> bool:
         return self.buckets > 0
 
@@ -85,25 +117,39 @@ class Encoder(Cached):
         layout = Layout(*np.full((2, self.width if self.names else 0), UNSEEN))
         for term in self.terms if self.names else ():
             term.lay_out(layout)
+        layout.number_places[self.grouped_columns] = GROUPED
         return layout
 
-    def groups(self, scaling: Scaling) -> Indices:
-        """Each place's group in the prior.
+    def roles(self, scaling: Scaling) -> Roles:
+        """What each weight of a block is, for the prior.
 
-        For a compact belief these are the first two, since all but the intercept are of one group.
+        For a compact belief these are the first two, since all but the intercept are alike.
         """
-        groups = np.full(min(self.size, 2) if self.is_compact else self.size, INDICATORS)
-        groups[: self.has_intercept] = Intercept.group
-        if not self.is_compact:
-            groups[scaling.places[scaling.is_graded]] = Numbers.group
-        return groups
+        size = min(self.size, 2) if self.is_compact else self.total_size
+        kinds, columns = np.full(size, INDICATORS), np.full(size, NO_COLUMN)
+        kinds[: self.has_intercept] = INTERCEPTS
+        if self.is_compact:
+            return Roles(kinds, columns, size)
+        kinds[scaling.places[scaling.is_graded]] = NUMBERS
+        columns[: self.size] = self.level_columns()
+        if self.groups:
+            columns[self.size :] = self.groups.columns
+        kinds[columns != NO_COLUMN] = LEVELS
+        return Roles(kinds, columns, self.size)
+
+    def level_columns(self) -> Indices:
+        """By place in a dense block, the column of a level, or `NO_COLUMN` for any other weight."""
+        columns = np.full(self.size, NO_COLUMN)
+        for column, term in self.levels.items():
+            columns[term.places] = column
+        return columns
 
     def column_name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}"
 
     def kind(self, column: int) -> str | None:
         """The column's kind: "number", "category", or None if it has only been missing."""
-        if column in self.levels:
+        if column in self.levels or column in self.grouped_columns:
             return "category"
         return "number" if not self.names or self.layout.number_places[column] >= 0 else None
 
@@ -114,12 +160,15 @@ class Encoder(Cached):
             terms = (*terms[: self.has_intercept], Numbers(columns, self.numbers.places[columns]))
         return sorted(weight for term in terms for weight in term.weights(self.column_name))
 
-    def shown_places(self) -> Indices:
-        """The place of every weight, in the order in which they are shown."""
-        if self.names is None:
-            return np.arange(self.size)
-        named = np.array([weight.place for weight in self.weights()], np.int64)
-        return np.append(named, self.hashed.places) if self.hashed else named
+    @cached_property
+    def categories(self) -> dict[int, Levels]:
+        """Each category column's named levels, with their places among all of a block's weights."""
+        categories = dict(self.levels)
+        if groups := self.groups:
+            for column in groups.counts:
+                places = {level: self.size + row for level, row in groups.levels(column)}
+                categories[column] = Levels(column, places)
+        return categories
 
     def grown(self, table: Table) -> Self:
         """The encoder with a weight for all that is in a table whose columns are its own."""
@@ -139,7 +188,10 @@ class Encoder(Cached):
         """The table's levels that are to have names, and the term for any others."""
         new = {}
         for column, names in table.levels.items():
-            if not (self.hashed and column in self.levels):
+            if self.groups and column in self.groups.counts:
+                is_new = self.groups.rows(column, names) == UNSEEN
+                new[column] = list(dict.fromkeys(compress(names, is_new.tolist())))
+            elif not (self.hashed and column in self.levels):
                 known = self.levels[column].by_name if column in self.levels else {}
                 new[column] = [name for name in dict.fromkeys(names) if name not in known]
         room = max(MAX_NAMED_LEVELS - sum(len(term.by_name) for term in self.levels.values()), 0)
@@ -165,16 +217,55 @@ class Encoder(Cached):
             return self
         numbers = self.numbers.extended(new.numbers, self.named)
         start = self.named + len(new.numbers)
-        levels = dict(self.levels)
+        levels, grouped = dict(self.levels), {}
         for column, names in new.levels.items():
-            if names:
+            if names and column in self.grouped_columns:
+                grouped[column] = names
+            elif names:
                 levels[column] = levels.get(column, Levels(column, {})).extended(names, start)
                 start += len(names)
         missing = self.missing.extended(new.missing, start)
-        return replace(self, numbers=numbers, levels=levels, missing=missing)
+        groups = self.groups.extended(grouped) if self.groups and grouped else self.groups
+        return replace(self, numbers=numbers, levels=levels, missing=missing, groups=groups)
+
+    def regrouped(self, columns: list[int]) -> tuple[Self, Indices]:
+        """The encoder with these columns among its groups too.
+
+        Also returns the place that each weight of a block had before, in their new order.
+        """
+        moved = {column: self.levels[column] for column in columns if column in self.levels}
+        groups = self.groups or Groups({}, {})
+        names = {
+            column: list(moved[column].by_name) if column in moved else [] for column in columns
+        }
+        leaving = [place for term in moved.values() for place in term.by_name.values()]
+        staying = np.setdiff1d(np.arange(self.size), leaving)
+
+        def renumbered(places: Indices) -> Indices:
+            return np.searchsorted(staying, places)
+
+        levels = {
+            column: Levels(
+                column, dict(zip(term.by_name, renumbered(term.places).tolist(), strict=True))
+            )
+            for column, term in self.levels.items()
+            if column not in moved
+        }
+        encoder = replace(
+            self,
+            numbers=Numbers(self.numbers.columns, renumbered(self.numbers.places)),
+            levels=levels,
+            missing=Missing(self.missing.columns, renumbered(self.missing.places)),
+            groups=groups.extended(names),
+        )
+        already = self.size + np.arange(groups.size)
+        return encoder, np.concatenate([staying, already, leaving]).astype(np.int64)
 
     def place(self, column: int, level: str) -> int:
         """The place of a level's weight, or `UNSEEN`."""
+        if self.groups and column in self.groups.counts:
+            row = int(self.groups.rows(column, [level])[0])
+            return row if row == UNSEEN else self.size + row
         place = self.levels[column].by_name.get(level) if column in self.levels else None
         if place is not None:
             return place
@@ -190,7 +281,10 @@ class Encoder(Cached):
             # A numeric column adds nothing to a dense model until it has varied.
             cells[:, sorted(unknown - table.levels.keys())] *= 0
         for column, names in table.levels.items():
-            places = np.array([*(self.place(column, name) for name in names), np.nan])
+            if self.groups and column in self.groups.counts:
+                places = np.append(self.groups.rows(column, names), np.nan)
+            else:
+                places = np.array([*(self.place(column, name) for name in names), np.nan])
             cells[:, column] = places[np.nan_to_num(cells[:, column], nan=-1).astype(int)]
         return cells
 
@@ -208,7 +302,10 @@ class Encoder(Cached):
         return counts
 
     def places_reached(self, cells: Coded) -> Indices:
-        """At least all the places at which these rows have an entry."""
+        """At least all the rows of the belief's table that these rows of cells have an entry in."""
+        if self.groups:
+            rows = cells[:, self.grouped_columns]
+            return rows[rows >= 0].astype(np.int64)
         if not isinstance(cells, np.ndarray):
             return np.append(0, cells.indices + self.has_intercept)
         levels = cells[:, list(self.levels)]
@@ -235,11 +332,11 @@ class Encoder(Cached):
 
 def _first_rows(table: Table, column: int, wanted: set[str], most: int) -> dict[str, int]:
     """The row in which each of the `wanted` levels first comes, for the earliest `most` of them."""
-    codes, rows = np.unique(np.nan_to_num(table.cells[:, column], nan=-1), return_index=True)
+    rows, names = table.first_rows(column), table.levels[column]
     found: dict[str, int] = {}
     for at in np.argsort(rows):
-        if codes[at] >= 0 and (name := table.levels[column][int(codes[at])]) in wanted:
-            found.setdefault(name, int(rows[at]))
+        if rows[at] < len(table) and names[at] in wanted:
+            found.setdefault(names[at], int(rows[at]))
         if len(found) == most:
             break
     return found

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from cmgf.arrays import Indices
 from cmgf.features.encoder import Encoder
-from cmgf.kernel.buffers import NO_INDICES, NO_VECTOR
+from cmgf.kernel.buffers import NO_INDICES
 from cmgf.kernel.layout import Cells, Reader
 
 # The kernel reads cells of exactly these types as numbers, trying them in this order.
@@ -30,7 +30,7 @@ class EventReader:
         columns, starts = NO_INDICES, NO_INDICES
         if encoder.takes_sparse_rows:
             columns, starts = np.zeros(capacity, np.int64), np.zeros(2, np.int64)
-        self.cells = Cells(encoder.width, np.zeros(capacity), columns, starts, NO_VECTOR)
+        self.cells = Cells(encoder.width, np.zeros(capacity), columns, starts)
         # The struct holds only the addresses of these, so they are kept here.
         self._keys = _keys(encoder)
         self._columns = {key: column for column, key in enumerate(self._keys)}
@@ -38,6 +38,7 @@ class EventReader:
             if name.isascii() and name.isdecimal() and len(name) < 20 and str(int(name)) == name:
                 self._columns[int(name)] = column
         self._levels = {column: dict(term.by_name) for column, term in encoder.levels.items()}
+        self._levels |= encoder.groups.by_name if encoder.groups else {}
         levels = np.zeros(len(self._keys), np.int64)
         levels[list(self._levels)] = _addresses(self._levels.values())
         self.struct = Reader(

@@ -36,6 +36,25 @@ class Table:
     def is_sparse(self) -> bool:
         return sparse.issparse(self.cells)
 
+    def cut(self, row: int) -> tuple["Table", "Table"]:
+        """A frame's rows before this one, with only the levels that they hold, and the rest."""
+        cells, levels = self.cells[:row].copy(), {}
+        for column, names in self.levels.items():
+            is_present = ~np.isnan(cells[:, column])
+            codes, cells[is_present, column] = np.unique(
+                cells[is_present, column], return_inverse=True
+            )
+            if len(codes):
+                levels[column] = [names[code] for code in codes.astype(int).tolist()]
+        return Table(cells, self.names, levels), Table(self.cells[row:], self.names, self.levels)
+
+    def first_rows(self, column: int) -> Indices:
+        """The row in which each of a column's levels first comes, or the number of rows."""
+        rows = np.full(len(self.levels[column]), len(self))
+        present = np.flatnonzero(~np.isnan(self.cells[:, column]))
+        np.minimum.at(rows, self.cells[present, column].astype(np.int64), present)
+        return rows
+
 
 def read_table(X: object, wanted: tuple[str, ...] | None = None) -> Table:
     """`X` as a table. A frame's columns that are not `wanted` are left unread."""

@@ -28,6 +28,26 @@ class ColumnStats:
         zeros, unknown = np.zeros(columns), np.full(columns, np.nan)
         return cls(zeros, zeros, zeros, np.full(columns, is_graded), unknown, unknown)
 
+    @classmethod
+    def of_sums(
+        cls,
+        origin: Vector,
+        total: Vector,
+        sums: Vector,
+        squares: Vector,
+        values: Matrix | None = None,
+    ) -> Self:
+        """From the weighted sums of the values' distances from an origin, and of their squares.
+
+        Without the `values` themselves, (rows, columns), a column that has any counts as graded.
+        """
+        move = sums / np.where(total > 0, total, 1)
+        moments = total, origin + move, np.maximum(squares - sums * move, 0)
+        empty = cls.empty(len(total))
+        if values is None:
+            return cls(*moments, total > 0, empty.low, empty.high)
+        return cls(*moments, *empty._values(empty.is_graded, values))
+
     @property
     def variance(self) -> Vector:
         return self.squares / np.where(self.total > 0, self.total, 1)
@@ -45,9 +65,9 @@ class ColumnStats:
             origin = np.nan_to_num(values[heaviest, np.arange(len(origin))])
             steps, total = np.where(is_present, values - origin, 0), weights @ is_present
             sums = weights @ steps
-        move = sums / np.where(total > 0, total, 1)
-        squares = np.maximum(weights @ np.square(steps, out=steps) - sums * move, 0)
-        moments = self._pooled(total, origin + move, squares)
+        squares = weights @ np.square(steps, out=steps)
+        new = self.of_sums(origin, total + 0 * sums, sums, squares)
+        moments = self._pooled(new.total, new.mean, new.squares)
         return type(self)(*moments, *self._values(self.is_graded, values))
 
     def merged(self, other: Self) -> Self:

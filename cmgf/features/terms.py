@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.utils import murmurhash3_32
@@ -11,8 +11,8 @@ from sklearn.utils import murmurhash3_32
 from cmgf.arrays import Indices
 from cmgf.kernel.layout import CATEGORY
 
-# The groups of weights that share a prior variance.
-INTERCEPTS, NUMBERS, INDICATORS = range(3)
+# The kinds of weight. The prior expects those of a kind to be of about the same size.
+INTERCEPTS, NUMBERS, INDICATORS, LEVELS = range(4)
 NO_COLUMN = -1
 
 
@@ -27,7 +27,7 @@ class Weight(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """By column, the place of its number or `CATEGORY`, and the place for a missing cell."""
+    """By column, the place of its number or how it codes levels, and that for a missing cell."""
 
     number_places: Indices
     missing_places: Indices
@@ -35,8 +35,6 @@ class Layout(NamedTuple):
 
 class Term(ABC):
     """A block of weights. A weight's place never changes, so a block need not be contiguous."""
-
-    group: ClassVar[int] = INDICATORS
 
     @property
     @abstractmethod
@@ -53,8 +51,6 @@ class Term(ABC):
 
 class Intercept(Term):
     """The weight of a constant 1, which is always at place 0."""
-
-    group = INTERCEPTS
 
     @property
     def places(self) -> Indices:
@@ -81,8 +77,6 @@ class _OnePerColumn(Term):
 
 class Numbers(_OnePerColumn):
     """A weight for each numeric column. One that has shown only two values is an indicator."""
-
-    group = NUMBERS
 
     def weights(self, column_name: Callable[[int], str]) -> Iterator[Weight]:
         for column, place in zip(self.columns.tolist(), self.at.tolist(), strict=True):

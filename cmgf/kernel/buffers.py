@@ -19,8 +19,8 @@ _EDGES = len(quadrature.LEVELS) + len(quadrature.BENDS) + 1
 _LAPACK_BLOCK = 64
 
 
-def cells_of(inputs: Matrix | sparse.csr_array, scaling: bool = False) -> Cells:
-    """Coded rows, (rows, columns), for the kernel. With `scaling`, it gets `Cells.scaled` too."""
+def cells_of(inputs: Matrix | sparse.csr_array) -> Cells:
+    """Coded rows, (rows, columns), for the kernel."""
     if isinstance(inputs, np.ndarray):
         values = np.ascontiguousarray(inputs, float).ravel()
         columns = starts = NO_INDICES
@@ -28,7 +28,7 @@ def cells_of(inputs: Matrix | sparse.csr_array, scaling: bool = False) -> Cells:
         values = np.ascontiguousarray(inputs.data, float)
         columns = np.ascontiguousarray(inputs.indices, np.int64)
         starts = np.ascontiguousarray(inputs.indptr, np.int64)
-    return Cells(inputs.shape[1], values, columns, starts, values.copy() if scaling else NO_VECTOR)
+    return Cells(inputs.shape[1], values, columns, starts)
 
 
 def longest_row(inputs: Matrix | sparse.csr_array) -> int:
@@ -38,14 +38,18 @@ def longest_row(inputs: Matrix | sparse.csr_array) -> int:
     return int(np.diff(inputs.indptr).max(initial=0))
 
 
-def records_of(rows: Rows, family: Family, noises: Vector) -> Records:
-    """The rows' y and options, with room for each member's results. `noises` is (members,)."""
+def records_of(rows: Rows, family: Family, noises: Vector, is_joint: bool = True) -> Records:
+    """The rows' y and options, with room for each member's results. `noises` is (members,).
+
+    Unless `is_joint`, the predictors of a row's classes are independent.
+    """
     count, members, blocks = len(rows), len(noises), math.prod(family.predictor_shape)
 
     def filled(values: Vector | None, default: float) -> Vector:
         return np.full(count, default) if values is None else np.ascontiguousarray(values, float)
 
-    vectors, matrices = (count, members, blocks), (count, members, blocks, blocks)
+    together = blocks if is_joint else 1
+    vectors, matrices = (count, members, blocks), (count, members, blocks, together)
     return Records(
         y=filled(rows.y, np.nan),
         offsets=filled(rows.offsets, 0.0),
@@ -57,12 +61,13 @@ def records_of(rows: Rows, family: Family, noises: Vector) -> Records:
         variances=np.empty(matrices),
         shifts=np.empty(vectors),
         precisions=np.empty(matrices),
+        trusts=np.ones(count),
         log_z=np.zeros((count, members)),
         shares=np.ones((count, members)),
         log_probabilities=np.empty(count),
         expected=np.empty((count, blocks)),
-        points=quadrature.general_rule(blocks).points if blocks > MANY_CLASSES else NO_MATRIX,
-        scratch=np.empty((5, max(blocks, 6), max(blocks, _EDGES))),
+        points=quadrature.general_rule(blocks).points if together > MANY_CLASSES else NO_MATRIX,
+        scratch=np.empty((5, max(together, 6), max(blocks, _EDGES))),
     )
 
 
@@ -76,13 +81,14 @@ class Dimensions(NamedTuple):
     members: int = 0
     rank: int = 0
     factorises: bool = False  # whether square roots drift
+    is_joint: bool = True  # whether one covariance spans the blocks
 
 
 def workspace(dimensions: Dimensions) -> Workspace:
     """Room for the kernel to work in."""
-    entries, size, rows, blocks, members, rank, factorises = dimensions
+    entries, size, rows, blocks, members, rank, factorises, is_joint = dimensions
     weights, small = blocks * size, rank + blocks
-    lines = (members, rows * blocks, weights)
+    lines = (members, rows * blocks, weights if is_joint else size)
     return Workspace(
         blocks=blocks,
         members=members,
@@ -90,10 +96,11 @@ def workspace(dimensions: Dimensions) -> Workspace:
         length=np.zeros(1, np.int64),
         places=np.empty(entries, np.int64),
         inputs=np.empty(entries),
-        sources=np.empty(entries, np.int64),
         magnitudes=np.empty(entries),
+        growths=np.empty(entries),
         design=np.empty((rows, size)),
         unseen=np.empty(rows),
+        trusts=np.empty(rows),
         ages=np.empty(rows),
         drifted=np.empty(size),
         cross=np.zeros(lines),

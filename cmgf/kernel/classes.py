@@ -9,7 +9,7 @@ from collections.abc import Callable
 from numba.extending import register_jitable
 
 from cmgf.arrays import Array3, Matrix, Vector
-from cmgf.kernel import labels, sites
+from cmgf.kernel import labels
 from cmgf.kernel.elementary import exp
 from cmgf.kernel.layout import Records
 from cmgf.kernel.native import OPTIONS, inlined, jitable
@@ -49,9 +49,6 @@ def independent_matcher(match_win: WinRule) -> Callable[..., int]:
         return stop
 
     return match_independent_classes
-
-
-match_independent_classes = independent_matcher(sites.weighted_win)
 
 
 def expect_independent_classes(records: Records, start: int, stop: int, usual: float) -> int:

@@ -24,16 +24,16 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
     x, blocks = work.design[row], work.blocks
     earlier = row * blocks if mode & ABSORB else 0
     age = work.ages[row] = records.gaps[t] + (work.ages[row - 1] if earlier else 0.0)
-    if len(model.drift):
-        dense.times_drift(work.drifted, x, model.drift)
     for m in range(work.members):
+        if len(model.drift):
+            dense.times_drift(work.drifted, x, model.drift[m])
         for c in range(blocks):
             cross, first = work.cross[m, row * blocks + c], c * len(x)
             for line in range(earlier):
                 explained = work.left[m, line]
                 add_scaled(cross, -dot(x, tail(explained, first)), explained)
             if len(model.drift):
-                add_scaled(tail(cross, first), age * model.rates[m], work.drifted)
+                add_scaled(tail(cross, first), age, work.drifted)
             mean = dot(x, tail(model.beliefs.means[m], first))
             records.means[t, m, c] = mean + records.offsets[t]
             variances = records.variances[t, m]
@@ -70,13 +70,8 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
 @inlined
 def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
     """Bring the covariances up to date with the first `count` rows of the block."""
-    size = model.encoding.size
     for m in range(work.members):
-        matrix, drift = model.beliefs.matrices[m], model.drift
+        matrix = model.beliefs.matrices[m]
         dense.subtract_product(matrix, work.left[m], work.left[m], count * work.blocks)
-        variance = work.ages[count - 1] * model.rates[m]
-        for i in range(len(matrix) if len(drift) else 0):
-            if len(drift) == 1:
-                matrix[i, i] += variance * drift[0, i % size]
-            else:
-                add_scaled(tail(matrix[i], i - i % size), variance, drift[i % size])
+        if len(model.drift):
+            dense.add_drift(matrix, work.ages[count - 1], model.drift[m])

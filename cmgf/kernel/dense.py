@@ -10,7 +10,7 @@ from cmgf.kernel.encoding import REFUSED, encode_dense
 from cmgf.kernel.gains import ALPHA, GAIN
 from cmgf.kernel.layout import WATCH, Cells, Model, Workspace
 from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, multiply_spaced
-from cmgf.kernel.native import inlined
+from cmgf.kernel.native import inlined, tail
 from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
 
@@ -22,10 +22,10 @@ def encode_block(
     count = 0
     while count < most and count < len(work.design):
         inputs = work.design[count]
-        unseen = encode_dense(model.encoding, cells, start + count, mode & WATCH, inputs)
+        unseen, trust = encode_dense(model.encoding, cells, start + count, mode & WATCH, inputs)
         if unseen == REFUSED:
             break
-        work.unseen[count] = unseen
+        work.unseen[count], work.trusts[count] = unseen, trust
         count += 1
     return count
 
@@ -51,6 +51,17 @@ def times_drift(product: Vector, x: Vector, drift: Matrix) -> float:
     for i in range(len(x)):
         product[i] = drift[0, i] * x[i] if len(drift) == 1 else dot(x, drift[i])
     return max(dot(x, product), 0.0)
+
+
+@inlined
+def add_drift(matrix: Matrix, elapsed: float, drift: Matrix) -> None:
+    """Add the drift of so much time to each block of a covariance."""
+    size = drift.shape[1]
+    for i in range(len(matrix)):
+        if len(drift) == 1:
+            matrix[i, i] += elapsed * drift[0, i % size]
+        else:
+            add_scaled(tail(matrix[i], i - i % size), elapsed, drift[i % size])
 
 
 @inlined

@@ -1,10 +1,13 @@
 """The steps of `refimpl.DiagonalGaussian`, on only the weights of a row's non-zero inputs."""
 
-from cmgf.kernel.encoding import REFUSED, count_entries, encode_sparse
+from cmgf.kernel.encoding import REFUSED, count_entry, encode_sparse
 from cmgf.kernel.gains import ALPHA, GAIN
 from cmgf.kernel.layout import FIRST_MEAN, WATCH, Cells, Model, Records, Workspace
 from cmgf.kernel.linalg import clear
 from cmgf.kernel.native import inlined
+from cmgf.kernel.rescaling import rescaled
+
+in_new_units = inlined(rescaled)
 
 
 @inlined
@@ -25,6 +28,7 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
         for c in range(blocks):
             at = FIRST_MEAN + 2 * (m * blocks + c)
             mean, variance = 0.0, work.unseen[0] * (model.unseen_variances[m] + drifted)
+            variance += records.gaps[t] * model.intercept_rates[m]
             for entry in range(work.length[0]):
                 place, x = work.places[entry], work.inputs[entry]
                 mean += x * table[place, at]
@@ -49,6 +53,7 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
     drifted = model.beliefs.drifted[m]
     for c in range(blocks):
         at = FIRST_MEAN + 2 * (m * blocks + c)
+        table[0, at + 1] += records.gaps[t] * model.intercept_rates[m]
         alpha, beta = work.slopes[ALPHA, c], 0.0
         for other in range(blocks):
             beta += work.gains[GAIN, other, c] ** 2
@@ -62,5 +67,13 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
 
 @inlined
 def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
-    """Count the row's entries."""
-    count_entries(model.encoding, model.beliefs.table, cells, work)
+    """Count the row's entries, and carry over each weight whose magnitude follows its value."""
+    table = model.beliefs.table
+    for entry in range(work.length[0] if model.encoding.counts else 0):
+        growth, place = count_entry(table, work, entry), work.places[entry]
+        for pair in range(work.members * work.blocks if growth != 1 else 0):
+            m, at = pair // work.blocks, FIRST_MEAN + 2 * pair
+            drifted = model.beliefs.drifted[m]
+            old = table[place, at], abs(table[place, at + 1] + drifted)
+            mean, variance = in_new_units(*old, model.unseen_variances[m] + drifted, growth)
+            table[place, at], table[place, at + 1] = mean, variance - drifted

@@ -6,20 +6,26 @@ from cmgf.arrays import Matrix, Vector
 from cmgf.kernel.layout import (
     CATEGORY,
     COUNT,
+    GROUPED,
     MAGNITUDE,
     UNSEEN,
     Cells,
     Design,
     Encoding,
+    SparseDesign,
     Workspace,
 )
 from cmgf.kernel.linalg import clear
 from cmgf.kernel.native import inlined, jitable, prefetch, tail
+from cmgf.kernel.wildness import trust_at
 from cmgf.limits import MAX_MAGNITUDE
 
-REFUSED = -3
+REFUSED = -4
 _CELLS_AHEAD = 64
-_SETTLED = 16  # the non-zeros after which a magnitude is frozen, so that its weight can converge
+# A magnitude is the mean size of its first non-zeros. After those it takes a step toward any value
+# that is far larger or smaller, and a value is wild from so many magnitudes up.
+_SETTLED, _FAR, _STEP, _REACH = 16, 8.0, 2**0.25, 32.0
+_trust_at = inlined(trust_at)
 
 
 @inlined
@@ -52,12 +58,14 @@ def _standardised(encoding: Encoding, index: int, value: float) -> float:
 
 
 @jitable
-def encode_dense(encoding: Encoding, cells: Cells, t: int, watching: int, inputs: Vector) -> int:
-    """Write all of row t's inputs. Returns how many of its non-zero values have no term.
+def encode_dense(
+    encoding: Encoding, cells: Cells, t: int, watching: int, inputs: Vector
+) -> tuple[float, float]:
+    """Write all of row t's inputs. Returns its `Workspace.unseen`, and its trust.
 
-    The row is `REFUSED` for a cell that is not allowed or, when `watching`, that is unusual.
+    The first is `REFUSED` for a cell that is not allowed or, when `watching`, that is unusual.
     """
-    row, unseen, is_unusual = tail(cells.values, t * cells.width), 0, False
+    row, unseen, is_unusual, furthest = tail(cells.values, t * cells.width), 0.0, False, 0.0
     clear(inputs)
     if encoding.has_intercept:
         inputs[0], is_unusual = 1.0, encoding.limits[0] < 1
@@ -65,18 +73,26 @@ def encode_dense(encoding: Encoding, cells: Cells, t: int, watching: int, inputs
         place, value = _entry(encoding, column, row[column])
         if place >= 0:
             inputs[place] = _standardised(encoding, place, value)
-            is_unusual |= abs(value - encoding.origins[place]) > encoding.limits[place]
+            distance = abs(value - encoding.origins[place])
+            is_unusual |= distance > encoding.limits[place]
+            reaches = distance * encoding.inverse_reaches[place]
+            if reaches > 1:
+                furthest = max(furthest, reaches)
+                inputs[place] *= value != encoding.sentinels[place]
+        elif place == GROUPED:
+            continue
         elif place == REFUSED or watching:
-            return REFUSED
+            return REFUSED, 1.0
         elif value:
-            unseen += 1
-    return REFUSED if watching and is_unusual else unseen
+            unseen += 1.0 if math.isnan(row[column]) else encoding.unseen[column]
+    return REFUSED if watching and is_unusual else unseen, _trust_at(furthest)
 
 
 def design_rows(encoding: Encoding, cells: Cells, design: Design) -> int:
     """Write the inputs of all the rows. Returns the first that is refused, or their number."""
     for t in range(len(design.inputs)):
-        if encode_dense(encoding, cells, t, 0, design.inputs[t]) == REFUSED:
+        unseen, design.trusts[t] = encode_dense(encoding, cells, t, 0, design.inputs[t])
+        if unseen == REFUSED:
             return t
     return len(design.inputs)
 
@@ -85,7 +101,7 @@ def design_rows(encoding: Encoding, cells: Cells, design: Design) -> int:
 def encode_sparse(
     encoding: Encoding, table: Matrix, cells: Cells, work: Workspace, t: int, watching: int
 ) -> int:
-    """List row t's non-zero inputs in the workspace. The result is that of `encode_dense`."""
+    """List row t's non-zero inputs in the workspace. Returns what `encode_dense` does first."""
     first, length = _span(cells, t)
     count, unseen = len(encoding.centred), 0
     if count + length >= len(work.places):
@@ -93,8 +109,9 @@ def encode_sparse(
     for index in range(count):
         work.places[index], work.magnitudes[index] = encoding.centred[index], 0.0
         work.inputs[index] = _standardised(encoding, index, 0.0)
+    work.trusts[0] = 1.0
     if encoding.has_intercept:
-        count = _list_input(encoding, table, work, count, 0, 1.0, UNSEEN)
+        count = _list_input(encoding, table, work, count, 0, 1.0)
     values, columns = tail(cells.values, first), tail(cells.columns, first)
     for cell in range(length):
         if cell + _CELLS_AHEAD < len(columns):
@@ -105,9 +122,7 @@ def encode_sparse(
             return REFUSED
         place, value = _entry(encoding, column, values[cell])
         if place >= 0 and value:
-            # An indicator's cell is not its value, and has to stay as it is.
-            source = first + cell if value == values[cell] else UNSEEN
-            count = _list_input(encoding, table, work, count, place, value, source)
+            count = _list_input(encoding, table, work, count, place, value)
         elif place == REFUSED or (place < 0 and watching):
             return REFUSED
         elif value:
@@ -116,32 +131,50 @@ def encode_sparse(
     return unseen
 
 
+def design_sparse_rows(
+    encoding: Encoding, cells: Cells, design: SparseDesign, work: Workspace
+) -> int:
+    """`design_rows`, for a compact belief."""
+    inputs = design.inputs
+    for t in range(len(design.trusts)):
+        if encode_sparse(encoding, design.table, cells, work, t, 0) == REFUSED:
+            return t
+        first, length = inputs.starts[t], work.length[0]
+        for entry in range(length):
+            inputs.columns[first + entry] = work.places[entry]
+            inputs.values[first + entry] = work.inputs[entry]
+        inputs.starts[t + 1], design.trusts[t] = first + length, work.trusts[0]
+    return len(design.trusts)
+
+
 @inlined
 def _list_input(
-    encoding: Encoding,
-    table: Matrix,
-    work: Workspace,
-    count: int,
-    place: int,
-    value: float,
-    source: int,
+    encoding: Encoding, table: Matrix, work: Workspace, count: int, place: int, value: float
 ) -> int:
     """Add an input to the `count` that are listed, and return how many there then are.
 
     A value counts toward its own magnitude, so a column's first values are never wild ones.
     """
     magnitude, seen = table[place, MAGNITUDE], table[place, COUNT]
-    if seen < _SETTLED:
+    if seen < _SETTLED and (encoding.counts or not seen):
         magnitude += (abs(value) - magnitude) / (seen + 1)
+    distance, growth = 0.0, 1.0
     if encoding.divides:
         value /= magnitude
+        distance = abs(value) / _REACH
+        if seen >= _SETTLED and not 1 / _FAR <= abs(value) <= _FAR:
+            growth = _STEP if abs(value) > 1 else 1 / _STEP
     index = _index_of(encoding, place) if len(encoding.centred) else UNSEEN
     if index == UNSEEN:
         index, count = count, count + 1
     else:
-        value = _standardised(encoding, index, value)
+        # The learner's upkeep follows the scale of a centred column.
+        distance = abs(value - encoding.origins[index]) * encoding.inverse_reaches[index]
+        value, growth = _standardised(encoding, index, value), 1.0
+    if distance > 1:
+        work.trusts[0] = min(work.trusts[0], _trust_at(distance))
     work.places[index], work.inputs[index] = place, value
-    work.magnitudes[index], work.sources[index] = magnitude, source
+    work.magnitudes[index], work.growths[index] = magnitude, growth
     return count
 
 
@@ -161,12 +194,11 @@ def _index_of(encoding: Encoding, place: int) -> int:
 
 
 @inlined
-def count_entries(encoding: Encoding, table: Matrix, cells: Cells, work: Workspace) -> None:
-    """Let the row that `encode_sparse` last listed count toward its magnitudes."""
-    for index in range(work.length[0] if encoding.counts else 0):
-        place, magnitude = work.places[index], work.magnitudes[index]
-        if magnitude:
-            table[place, MAGNITUDE] = magnitude
-            table[place, COUNT] += 1
-            if len(cells.scaled) and encoding.divides and work.sources[index] != UNSEEN:
-                cells.scaled[work.sources[index]] /= magnitude
+def count_entry(table: Matrix, work: Workspace, index: int) -> float:
+    """Count a listed input toward its magnitude. Returns the factor by which that has followed."""
+    place, magnitude = work.places[index], work.magnitudes[index]
+    if not magnitude:
+        return 1.0
+    table[place, MAGNITUDE] = magnitude * work.growths[index]
+    table[place, COUNT] += 1
+    return work.growths[index]

@@ -11,19 +11,32 @@ from numba import types
 
 from cmgf.kernel import (
     bank,
+    classes,
     covariance,
     diagonal,
     encoding,
     events,
+    extremes,
     families,
     gains,
+    grouped,
     loop,
     low_rank,
     predictions,
     sites,
     square_root,
 )
-from cmgf.kernel.layout import Cells, Design, Encoding, Events, Model, Records, Workspace
+from cmgf.kernel.layout import (
+    Cells,
+    Design,
+    Encoding,
+    Events,
+    Model,
+    Records,
+    Sorting,
+    SparseDesign,
+    Workspace,
+)
 from cmgf.kernel.native import StructType
 
 _CELLS, _DESIGN, _ENCODING, _EVENTS, _MODEL, _RECORDS, _WORKSPACE = map(
@@ -58,12 +71,17 @@ _SCALAR_FAMILIES = {
 _FORMS = {
     "covariance": covariance,
     "square_root": square_root,
+    "grouped": grouped,
     "diagonal": diagonal,
     "low_rank": low_rank,
 }
 
 ENTRIES = {
     "design": Entry(encoding.design_rows, (_ENCODING, _CELLS, _DESIGN)),
+    "sparse_design": Entry(
+        encoding.design_sparse_rows, (_ENCODING, _CELLS, StructType(SparseDesign), _WORKSPACE)
+    ),
+    "sort_cells": Entry(extremes.sort_cells, (StructType(Sorting),)),
     "weigh_members": Entry(bank.weigh_members, (_MODEL, _RECORDS, _INT, _INT)),
     "joint_gains": Entry(gains.joint_gains, (_RECORDS, _WORKSPACE, _INT, _INT)),
     "predict_event": Entry(events.predict_event, (_EVENTS, _INT, _INT, *[_FLOAT] * 3), _FLOAT),
@@ -73,6 +91,11 @@ ENTRIES = {
     ),
     "match_Categorical": Entry(sites.class_matcher(sites.win), _MATCH),
     "match_weighted_Categorical": Entry(sites.class_matcher(sites.weighted_win), _MATCH),
+    "match_independent_classes": Entry(classes.independent_matcher(sites.win), _MATCH),
+    "match_weighted_independent_classes": Entry(
+        classes.independent_matcher(sites.weighted_win), _MATCH
+    ),
+    "expect_independent_classes": Entry(classes.expect_independent_classes, _EXPECT),
     "expect_Categorical": Entry(predictions.expect_classes, _EXPECT),
 }
 for _name, (_parameters, _site, _mean) in _SCALAR_FAMILIES.items():

@@ -18,7 +18,8 @@ def predict_event(
         return math.nan
     records, cells = events.foreseen, events.reader.cells
     records.offsets[0], records.trials[0], records.gaps[0] = offset, trials, gap
-    if not call(events.filter_rows, events.model, cells, records, events.workspace, 0, 0, 1, WATCH):
+    mode = WATCH | events.horizon[0]
+    if not call(events.filter_rows, events.model, cells, records, events.workspace, 0, 0, 1, mode):
         return math.nan
     if not events.expect_rows:
         return 0.0

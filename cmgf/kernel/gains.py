@@ -15,12 +15,12 @@ ALPHA, GAIN, ROOT_GAIN, STRENGTH = 0, 0, 1, 2
 
 
 @inlined
-def scalar_gains(records: Records, work: Workspace, t: int, m: int) -> None:
-    """Write alpha and the gains for one predictor, as `refimpl.Gaussian.absorb` has them."""
-    precision = records.precisions[t, m, 0, 0]
-    spread = 1 + precision * records.variances[t, m, 0, 0]
+def scalar_gains(records: Records, work: Workspace, t: int, m: int, c: int) -> None:
+    """Write alpha and the gains for predictor c alone, as `refimpl.Gaussian.absorb` has them."""
+    precision = records.precisions[t, m, c, 0]
+    spread = 1 + precision * records.variances[t, m, c, 0]
     gain = math.sqrt(precision / spread)
-    work.slopes[ALPHA, 0] = (records.shifts[t, m, 0] - precision * records.means[t, m, 0]) / spread
+    work.slopes[ALPHA, 0] = (records.shifts[t, m, c] - precision * records.means[t, m, c]) / spread
     work.gains[GAIN, 0, 0] = gain
     work.gains[ROOT_GAIN, 0, 0] = gain / (1 + 1 / math.sqrt(spread))
     work.gains[STRENGTH, 0, 0] = math.sqrt(precision)

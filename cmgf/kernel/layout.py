@@ -15,6 +15,10 @@ ABSORB: Final = 1  # update the beliefs
 SCORE: Final = 2  # record the row's log probability, and update the members' scores
 WATCH: Final = 4  # stop at a row that is past a limit of the `Encoding`
 NO_DENSITY: Final = 8  # while scoring, count every log probability as 0
+NEAR: Final = 16  # mix the members for a row whose y will be the next that is learnt
+# Otherwise the members are mixed by their far scores, plus this share of their near ones, which
+# are the first to show a sudden change.
+NEAR_SHARE: Final = 0.1
 
 # Why the loop stopped before its last row.
 UNUSUAL: Final = 1  # the row is past a limit, has no term, or holds a value that is not allowed
@@ -24,11 +28,19 @@ BREAKDOWN: Final = 3  # the row has no finite log probability
 # What stands in for a place.
 UNSEEN: Final = -1  # a term that the model lacks
 CATEGORY: Final = -2  # a column whose cells are the places of their levels
+GROUPED: Final = -3  # a column whose cells are rows of a grouped belief's table
 
-# The columns of `Beliefs.table`. A mean and a variance follow for each member and block.
+# The columns of a compact belief's table. A mean and a variance follow for each member and block.
 MAGNITUDE: Final = 0
 COUNT: Final = 1
 FIRST_MEAN: Final = 2
+# Those of a grouped belief's table. For each block there follow a mean and a variance for each
+# member, and then the first member's couplings if it stays still.
+FREQUENCY: Final = 0  # the total weight of the level's rows
+FIRST_SEEN: Final = 1  # the time of its first row, or NaN
+LAST_SEEN: Final = 2
+SHARED: Final = 3  # the variance that it shares with its partners, which their sum does not have
+FIRST_EFFECT: Final = 4
 
 
 @dataclass(eq=False)
@@ -39,7 +51,6 @@ class Cells(Struct):
     values: Vector
     columns: Indices
     starts: Indices
-    scaled: Vector  # empty, or the values again, to be divided by their magnitudes when absorbed
 
 
 @dataclass(eq=False)
@@ -50,11 +61,15 @@ class Encoding(Struct):
     size: int  # the places in a block
     number_places: Indices  # by column; empty for an array, whose columns follow the intercept
     missing_places: Indices
+    grouped: Indices  # the columns that are GROUPED
+    unseen: Vector  # by column, a new level's variance over that of any other new weight
     centred: Indices  # the places of `centres`, for a compact belief; a dense one has them all
     centres: Vector
     inverses: Vector
-    origins: Vector  # by place, for a dense belief: WATCH stops at |value - origin| > limit
-    limits: Vector
+    origins: Vector  # from which a value's distance is taken
+    inverse_reaches: Vector  # a value is wild if its distance times this is over 1
+    sentinels: Vector  # by place, for a dense belief: a wild value whose input is 0
+    limits: Vector  # by place, for a dense belief: WATCH stops at a greater distance
     divides: int  # whether a compact belief's values are divided by their magnitudes
     counts: int  # whether absorbed values count toward those magnitudes
 
@@ -64,6 +79,28 @@ class Design(Struct):
     """A dense belief's inputs for some rows."""
 
     inputs: Matrix  # (rows, places)
+    trusts: Vector  # as in `Records`
+
+
+@dataclass(eq=False)
+class SparseDesign(Struct):
+    """A compact belief's inputs for some rows, compressed, given its `table`."""
+
+    table: Matrix
+    inputs: Cells  # whose columns are places
+    trusts: Vector
+
+
+@dataclass(eq=False)
+class Sorting(Struct):
+    """Numeric cells, and each column's least and greatest distinct values, which they may join."""
+
+    cells: Matrix  # (rows, any columns)
+    columns: Indices  # those to read
+    weights: Matrix  # (rows, 1), or one for each cell
+    extremes: Array3  # (2, columns, room): the values in rising order, and the weight of each
+    lengths: Indices  # how much of its room each column has used
+    between: Matrix  # (4, columns), of all other values: an origin, and their moments about it
 
 
 @dataclass(eq=False)
@@ -73,20 +110,27 @@ class Beliefs(Struct):
     means: Matrix  # (members, weights)
     matrices: Array3  # covariances or their roots; for a low rank, the diagonal and the factor
     table: Matrix  # (places, ...), so that all that a sparse entry needs is in one cache line
-    drifted: Vector  # by member: the variance to add to every one in the table
+    # For a compact belief, each member's variance to add to every one in the table. For a grouped
+    # belief, the time since its first row.
+    drifted: Vector
 
 
 @dataclass(eq=False)
 class Model(Struct):
-    """Member m's weights gain the covariance rates[m] * drift in a unit of time."""
+    """The members' beliefs, and how fast their weights move. Every rate is per unit of time."""
 
     encoding: Encoding
     beliefs: Beliefs
-    rates: Vector
-    drift: Matrix  # of one block; a single row is a diagonal. A compact belief has the identity
-    drift_root: Matrix  # G, with G G' = drift, if the beliefs are square roots
+    drift: Array3  # by member, the covariance that a dense block gains; one row is a diagonal
+    drift_root: Array3  # G, with G G' = drift, if the beliefs are square roots
+    rates: Vector  # by member, the variance that every weight of a compact belief gains
+    intercept_rates: Vector  # and what its intercept gains besides
+    level_rates: Matrix  # (members, grouped columns), the variance that a level gains
+    is_coupled: int  # whether a grouped belief's first member has couplings and square roots
     unseen_variances: Vector  # by member, of a weight that the model lacks
-    scores: Vector
+    far_scores: Vector
+    near_scores: Vector
+    wild_allowance: Indices  # how many more wild rows may be absorbed before WATCH stops at one
     weigh_members: int  # the address of that loop, for a bank
     joint_gains: int  # and of this one, for a softmax
 
@@ -102,9 +146,10 @@ class Records(Struct):
     gaps: Vector  # the time since the row before or, unless absorbing, since the last one learnt
     noises: Vector  # by member: a Normal's variance, or a negative binomial's dispersion
     means: Array3  # of the predictors, (rows, members, k)
-    variances: Array4  # (rows, members, k, k)
+    variances: Array4  # (rows, members, k, k), or (rows, members, k, 1) for independent classes
     shifts: Array3  # of the sites
     precisions: Array4
+    trusts: Vector  # what the row's site was multiplied by: under 1 if the row is wild
     log_z: Matrix  # (rows, members)
     shares: Matrix  # each member's part in the row's prediction
     log_probabilities: Vector
@@ -123,10 +168,11 @@ class Workspace(Struct):
     length: Indices  # how many inputs are listed for a compact belief's row
     places: Indices
     inputs: Vector
-    sources: Indices  # the cell that each came from, or UNSEEN for an indicator
     magnitudes: Vector  # what each was divided by, or 0 for a centred column that the row lacks
+    growths: Vector  # the factor by which each of those is to follow its value
     design: Matrix  # a dense belief's inputs for a block of rows
-    unseen: Vector  # how many terms of each of those rows the model lacks
+    unseen: Vector  # the variance of each row's terms that the model lacks, in new weights
+    trusts: Vector
     ages: Vector  # the time from the start of the block to each row
     drifted: Vector  # drift times the row's inputs
     cross: Array3  # Cov[predictor, weights], (members, block's rows * k, weights)
@@ -168,6 +214,7 @@ class Events(Struct):
     model: Model
     workspace: Workspace
     usual: float  # what a doubtful predictor is restrained toward, or NaN
+    horizon: Indices  # NEAR or 0, for the next prediction
     foreseen: Records  # of the one event that is being predicted
     cells: Cells  # of the events that were learnt
     records: Records

@@ -12,12 +12,23 @@ from cmgf.kernel.layout import (
     NO_DENSITY,
     SCORE,
     UNUSUAL,
+    WATCH,
     Cells,
     Model,
     Records,
     Workspace,
 )
-from cmgf.kernel.native import call
+from cmgf.kernel.native import call, jitable
+from cmgf.kernel.vectors import set_scaled
+
+
+@jitable
+def _temper(records: Records, t: int) -> None:
+    """Multiply row t's sites by its trust."""
+    for m in range(records.shifts.shape[1]):
+        set_scaled(records.shifts[t, m], records.trusts[t], records.shifts[t, m])
+        for c in range(records.shifts.shape[2]):
+            set_scaled(records.precisions[t, m, c], records.trusts[t], records.precisions[t, m, c])
 
 
 def filter_of(form: ModuleType) -> Callable[..., int]:
@@ -45,6 +56,10 @@ def filter_of(form: ModuleType) -> Callable[..., int]:
             done, status = 0, UNUSUAL
             while done < count:
                 row = t + done
+                trust = records.trusts[row] = work.trusts[done]
+                is_wild = trust < 1 and mode & ABSORB
+                if is_wild and mode & WATCH and model.wild_allowance[0] <= 0:
+                    break
                 if not form.project(model, records, work, row, done, mode):
                     break
                 if match_rows and mode & (ABSORB | SCORE):
@@ -55,6 +70,8 @@ def filter_of(form: ModuleType) -> Callable[..., int]:
                 if not math.isfinite(total):
                     status = BREAKDOWN
                     break
+                if is_wild:
+                    _temper(records, row)
                 if mode & ABSORB and not form.can_absorb(model, records, work, row, done):
                     status = IMPRECISE
                     break
@@ -68,8 +85,10 @@ def filter_of(form: ModuleType) -> Callable[..., int]:
                     if model.joint_gains:
                         call(model.joint_gains, records, work, row, m)
                     else:
-                        scalar_gains(records, work, row, m)
+                        scalar_gains(records, work, row, m, 0)
                     form.absorb(model, records, work, row, done, m)
+                if is_wild:
+                    model.wild_allowance[0] -= 1
                 done += 1
             # A row that stopped a block starts the next one, where it is judged on its own.
             if not done:

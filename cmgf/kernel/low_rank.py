@@ -7,8 +7,9 @@ import math
 
 from cmgf.arrays import Matrix
 from cmgf.kernel import diagonal
+from cmgf.kernel.encoding import count_entry
 from cmgf.kernel.gains import ALPHA, STRENGTH
-from cmgf.kernel.layout import Model, Records, Workspace
+from cmgf.kernel.layout import Cells, Model, Records, Workspace
 from cmgf.kernel.linalg import (
     PLAIN,
     TRANSPOSED,
@@ -21,7 +22,7 @@ from cmgf.kernel.linalg import (
 from cmgf.kernel.native import inlined, jitable
 from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
-begin, can_absorb, finish = diagonal.begin, diagonal.can_absorb, diagonal.finish
+begin, can_absorb = diagonal.begin, diagonal.can_absorb
 
 
 @inlined
@@ -60,7 +61,8 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
             for entry in range(work.length[0]):
                 cross[c, c * size + work.places[entry]] += drift * work.inputs[entry]
                 extra += drift * work.inputs[entry] ** 2
-            records.variances[t, m, c, c] += extra
+            cross[c, c * size] += records.gaps[t] * model.intercept_rates[m]
+            records.variances[t, m, c, c] += extra + records.gaps[t] * model.intercept_rates[m]
     return True
 
 
@@ -79,8 +81,8 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
     size, blocks = model.encoding.size, work.blocks
     matrix, rotated, gram = model.beliefs.matrices[m], work.left[0], work.grams[0]
     variances, widened, rank = matrix[0], matrix[1:], len(gram) - blocks
-    if records.gaps[t] * model.rates[m]:
-        _drift(model, work, m, records.gaps[t] * model.rates[m])
+    if records.gaps[t] * (model.rates[m] + model.intercept_rates[m]):
+        _drift(model, work, m, records.gaps[t])
     for c in range(blocks):
         add_scaled(model.beliefs.means[m], work.slopes[ALPHA, c], work.cross[m, c])
         clear(widened[rank + c])
@@ -103,10 +105,13 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
 
 
 @jitable
-def _drift(model: Model, work: Workspace, m: int, variance: float) -> None:
+def _drift(model: Model, work: Workspace, m: int, elapsed: float) -> None:
     matrix, rank = model.beliefs.matrices[m], work.grams.shape[1] - work.blocks
     variances, factor, weighted = matrix[0], matrix[1 : 1 + rank], work.left[0][:rank]
     for weight in range(len(variances)):
+        variance = elapsed * model.rates[m]
+        if weight % model.encoding.size == 0:
+            variance += elapsed * model.intercept_rates[m]
         variances[weight] += variance
         share = variance / variances[weight]
         for i in range(rank):
@@ -114,4 +119,24 @@ def _drift(model: Model, work: Workspace, m: int, variance: float) -> None:
             factor[i, weight] *= math.sqrt(1 - share)
     _inner_root(work.grams[1], weighted, work.grams[0])
     solve_lower(work.grams[1], 0.0, factor)
-    model.beliefs.drifted[m] += variance
+    model.beliefs.drifted[m] += elapsed * model.rates[m]
+
+
+@inlined
+def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
+    """As `diagonal.finish`. The factor's part of the precision only changes its units."""
+    for entry in range(work.length[0] if model.encoding.counts else 0):
+        growth = count_entry(model.beliefs.table, work, entry)
+        for pair in range(work.members * work.blocks if growth != 1 else 0):
+            m, c = divmod(pair, work.blocks)
+            means, matrix = model.beliefs.means[m], model.beliefs.matrices[m]
+            weight = c * model.encoding.size + work.places[entry]
+            old, prior = matrix[0, weight], model.unseen_variances[m] + model.beliefs.drifted[m]
+            precision = 1.0
+            for i in range(1, len(matrix) - work.blocks):
+                precision += matrix[i, weight] ** 2
+            means[weight], _ = diagonal.in_new_units(means[weight], old / precision, prior, growth)
+            _, new = diagonal.in_new_units(0.0, old, prior, growth)
+            matrix[0, weight] = new
+            for i in range(1, len(matrix)):
+                matrix[i, weight] *= math.sqrt(new / old) / growth

@@ -39,7 +39,7 @@ def scalar_expecter(
         Unless `usual` is NaN, a doubtful predictor is first `restrained` toward it.
         """
         for t in range(start, stop):
-            total = 0.0
+            total = counted = 0.0
             for m in range(len(records.noises)):
                 if records.shares[t, m] > NEGLIGIBLE_SHARE:
                     mean, variance = records.means[t, m, 0], records.variances[t, m, 0, 0]
@@ -47,7 +47,8 @@ def scalar_expecter(
                     noise = records.noises[m]
                     family = parameters(noise, noise, records.trials[t], LOGIT)
                     total += records.shares[t, m] * rule(family, mean, variance)
-            records.expected[t, 0] = total
+                    counted += records.shares[t, m]
+            records.expected[t, 0] = total / counted  # so that no probability is rounded past 1
         return stop
 
     return expect_scalars

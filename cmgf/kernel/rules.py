@@ -1,8 +1,6 @@
 """How a family's sites and means are found: by the kernel, or for a user's own by `refimpl`."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -25,6 +23,7 @@ from refimpl import (
 from refimpl.model.arrays import NUMPY
 from refimpl.model.likelihood import Likelihood
 from refimpl.model.rows import Rows
+from refimpl.propagation import Matcher
 from refimpl.tilted.matching import match_moments
 
 _COMPILED = (Bernoulli, Binomial, Categorical, NegativeBinomial, Normal, Poisson)
@@ -45,26 +44,24 @@ class Rule(ABC):
 
 
 class CompiledRule(Rule):
-    """A built-in family. Labels of any weight need more compiling than those of weight 1."""
+    """The kernel's loops `match_NAME` and `expect_NAME`, given those names' last parts."""
 
-    def __init__(self, family: Family, weighted: bool) -> None:
-        self._name = type(family).__name__
-        is_label = isinstance(family, Bernoulli | Categorical)
-        self._variant = f"weighted_{self._name}" if weighted and is_label else self._name
+    def __init__(self, matching: str, expecting: str) -> None:
+        self._match, self._expect = f"match_{matching}", f"expect_{expecting}"
 
     @property
     def match_address(self) -> int:  # type: ignore[override]
-        return loop(f"match_{self._variant}").address
+        return loop(self._match).address
 
     @property
     def expect_address(self) -> int:  # type: ignore[override]
-        return loop(f"expect_{self._name}").address
+        return loop(self._expect).address
 
     def match(self, records: Records, start: int, stop: int) -> None:
-        loop(f"match_{self._variant}").run(records.address, start, stop)
+        loop(self._match).run(records.address, start, stop)
 
     def expect(self, records: Records, start: int, stop: int, usual: float) -> None:
-        loop(f"expect_{self._name}").run(records.address, start, stop, usual)
+        loop(self._expect).run(records.address, start, stop, usual)
 
 
 class ReferenceRule(Rule):
@@ -96,11 +93,19 @@ class ReferenceRule(Rule):
             records.expected[at, 0] += shares * np.where(shares > NEGLIGIBLE_SHARE, means, 0)
 
 
-def rule_for(family: Family, weighted: bool) -> Rule:
-    """The rule for rows of this family, any of which has a weight other than 1 if `weighted`."""
-    if type(family) in _COMPILED and getattr(family, "link", "logit") == "logit":
-        return CompiledRule(family, weighted)
-    return ReferenceRule(family)
+def rule_for(family: Family, weighted: bool, is_joint: bool = True) -> Rule:
+    """The rule for rows of this family, any of which has a weight other than 1 if `weighted`.
+
+    Unless `is_joint`, the predictors of a row's classes are independent.
+    """
+    if type(family) not in _COMPILED or getattr(family, "link", "logit") != "logit":
+        return ReferenceRule(family)
+    name = (
+        type(family).__name__ if is_joint or not family.predictor_shape else "independent_classes"
+    )
+    # Labels of any weight need more compiling than those of weight 1.
+    is_weighted_label = weighted and isinstance(family, Bernoulli | Categorical)
+    return CompiledRule(f"weighted_{name}" if is_weighted_label else name, name)
 
 
 def has_weights(rows: Rows) -> bool:
@@ -115,18 +120,17 @@ def noise_of(family: Family) -> float:
     return float(family.dispersion) if isinstance(family, NegativeBinomial) else 1.0
 
 
-def site_matcher(family: Family, rows: Rows) -> Callable[[Floats, Floats], tuple[Site, Floats]]:
-    """`match_moments` for these rows, as a function of their predictors' moments."""
-    rule = rule_for(family, has_weights(rows))
-    records = records_of(rows, family, np.array([noise_of(family)]))
-    shape, blocks = family.predictor_shape, math.prod(family.predictor_shape)
+def site_matcher(family: Family, rows: Rows, is_joint: bool = True) -> Matcher:
+    """`match_moments` for these rows. Their sites have the shapes of their predictors' moments."""
+    rule = rule_for(family, has_weights(rows), is_joint)
+    records = records_of(rows, family, np.array([noise_of(family)]), is_joint)
 
     def match(means: Floats, variances: Floats) -> tuple[Site, Floats]:
-        records.means[:, 0] = means.reshape(-1, blocks)
-        records.variances[:, 0] = variances.reshape(-1, blocks, blocks)
+        records.means[:] = means.reshape(records.means.shape)
+        records.variances[:] = variances.reshape(records.variances.shape)
         rule.match(records, 0, len(rows))
         precisions, shifts = records.precisions.copy(), records.shifts.copy()
-        site = Site(precisions.reshape(-1, *shape * 2), shifts.reshape(-1, *shape))
+        site = Site(precisions.reshape(variances.shape), shifts.reshape(means.shape))
         return site, records.log_z[:, 0].copy()
 
     return match

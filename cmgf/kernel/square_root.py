@@ -37,9 +37,9 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
     """Record the predictors of row t, the `row`th of its block. False if they lost precision."""
     x, blocks, is_precise = work.design[row], work.blocks, True
     earlier = row * blocks if mode & ABSORB else 0
-    drift = dense.times_drift(work.drifted, x, model.drift) if len(model.drift) else 0.0
     for m in range(work.members):
-        elapsed, variances = records.gaps[t] * model.rates[m], records.variances[t, m]
+        drift = dense.times_drift(work.drifted, x, model.drift[m]) if len(model.drift) else 0.0
+        elapsed, variances = records.gaps[t], records.variances[t, m]
         for c in range(blocks):
             cross, whitened = work.cross[m, row * blocks + c], work.whitened[m, row * blocks + c]
             first, before = c * len(x), dot(whitened, whitened)
@@ -68,7 +68,7 @@ def can_absorb(model: Model, records: Records, work: Workspace, t: int, row: int
 @inlined
 def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m: int) -> None:
     """Move member m's mean by row t, and note what the row takes off its root."""
-    first, elapsed = row * work.blocks, records.gaps[t] * model.rates[m]
+    first, elapsed = row * work.blocks, records.gaps[t]
     dense.move_mean(model, work, first, m)
     if len(model.drift) and elapsed:
         _drift(model, work, m, math.sqrt(elapsed))
@@ -78,11 +78,11 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
 @jitable
 def _drift(model: Model, work: Workspace, m: int, sd: float) -> None:
     """L <- the triangular root of L L' + sd^2 drift, and whiten the block's one row again."""
-    root, stack, size = model.beliefs.matrices[m], work.stack, len(model.drift_root)
+    root, stack, size = model.beliefs.matrices[m], work.stack, model.encoding.size
     for i in range(len(root)):
         clear(stack[i])
         set_scaled(stack[i], 1.0, root[i])
-        set_scaled(tail(stack[i], len(root) + i - i % size), sd, model.drift_root[i % size])
+        set_scaled(tail(stack[i], len(root) + i - i % size), sd, model.drift_root[m, i % size])
     triangularise(stack, work.lapack)
     for i in range(len(root)):
         clear(root[i])

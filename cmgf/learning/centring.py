@@ -42,11 +42,11 @@ class Category(NamedTuple):
 def categories(state: State) -> dict[int, Category]:
     """The category columns, from left to right."""
     encoder, found = state.encoder, {}
-    if not encoder.levels:
+    if not encoder.categories:
         return {}
     frequencies = state.frequencies()
-    for column in sorted(encoder.levels):
-        places = np.append(encoder.levels[column].places, encoder.layout.missing_places[column])
+    for column in sorted(encoder.categories):
+        places = np.append(encoder.categories[column].places, encoder.layout.missing_places[column])
         places = places[places != UNSEEN]
         found[column] = Category(places, frequencies[places])
     return found
@@ -121,7 +121,7 @@ def reference_places(encoder: Encoder, reference: Mapping[str, object]) -> dict[
     places = {}
     for name, level in reference.items():
         column = column_named(encoder, name)
-        if column not in encoder.levels:
+        if column not in encoder.categories:
             raise InputError(f"column {name!r} is not a category, so it has no reference level")
         if level is not None:
             places[column] = level_named(encoder, column, level)
@@ -143,7 +143,7 @@ def column_named(encoder: Encoder, name: object) -> int:
 
 def level_named(encoder: Encoder, column: int, level: object) -> int:
     """The place of the level of a category column that a user named."""
-    known, name = encoder.levels[column].by_name, level_name(level)
+    known, name = encoder.categories[column].by_name, level_name(level)
     if name not in known:
         kind = "named level" if encoder.hashed else "level"
         raise InputError(

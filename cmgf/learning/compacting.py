@@ -1,12 +1,10 @@
-"""Turns a dense learner into a compact one: before its first row, or once it is out of room."""
+"""Turns a learner into a compact one: before its first row, or once it is out of room."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from cmgf.features.scaling import Scaling
-from cmgf.features.stats import ColumnStats
-from cmgf.learning.beliefs import DiagonalBeliefs, LowRankBeliefs
+from cmgf.learning.compact import DiagonalBeliefs, LowRankBeliefs
 from cmgf.learning.learner import Learner
 from cmgf.learning.warm_up import CompactWarmUp, WarmUp
 from cmgf.limits import HASHED_WEIGHTS
@@ -23,8 +21,8 @@ def make_compact(learner: Learner) -> None:
     magnitudes[units.places] = np.hypot(units.centre, units.scale)
     statistics = np.column_stack([magnitudes, state.count * (magnitudes > 0)])
     magnitudes = np.where(magnitudes > 0, magnitudes, 1)
-    centre, scale = np.array([units.centre, units.scale]) / magnitudes[units.places]
-    centring = Scaling.of_far_columns(units.places, centre, scale)
+    is_far = units.is_far
+    centring = units.taken(is_far).divided(magnitudes[units.places[is_far]])
 
     means = state.dense.means.reshape(shape) @ state.to_users_units(units) * magnitudes
     means[..., :1] += means[..., centring.places] @ centring.centre[:, None]
@@ -35,9 +33,9 @@ def make_compact(learner: Learner) -> None:
     else:
         state.beliefs = DiagonalBeliefs.of(statistics, means, variances, np.zeros(len(means)))
     state.encoder = replace(state.encoder, buckets=max(HASHED_WEIGHTS // (blocks * (1 + rank)), 1))
-    state.scaling, state.stats = centring, ColumnStats.empty(0)
-    learner.upkeep = CompactWarmUp(old.tuned, old.recent)
+    state.scaling, state.stats = centring, state.stats.taken(is_far)
+    state.prior = state.prior.untuned()
+    learner.upkeep = CompactWarmUp(old.tuned, old.recent, 2 ** state.count.bit_length())
     if isinstance(old, WarmUp):
-        learner.upkeep = replace(
-            learner.upkeep, elapsed=old.elapsed, pace=old.pace, spread=old.spread
-        )
+        timing = {name: getattr(old, name) for name in ("elapsed", "pace", "spread", "next_copy")}
+        learner.upkeep = replace(learner.upkeep, **timing)

@@ -14,12 +14,15 @@ from scipy import sparse
 from cmgf.arrays import Vector
 from cmgf.features.events import EventReader
 from cmgf.kernel import layout
-from cmgf.kernel.buffers import NO_INDICES, NO_VECTOR, Dimensions, records_of, workspace
+from cmgf.kernel.buffers import NO_INDICES, Dimensions, records_of, workspace
 from cmgf.kernel.compiling import loop
+from cmgf.kernel.layout import NEAR
 from cmgf.kernel.rules import rule_for
-from cmgf.learning.binding import Learnt, dimensions_of, filter_loop, usual_predictor
+from cmgf.learning.binding import Learnt, dimensions_of, filter_loop, record_size, usual_predictor
 from cmgf.learning.clock import Clock, checked_times
-from cmgf.learning.state import Drift, State
+from cmgf.learning.drift import Drift
+from cmgf.learning.horizon import Feedback
+from cmgf.learning.state import State
 from cmgf.learning.validation import EventOptions, RowOptions, event_options
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
@@ -42,7 +45,7 @@ class EventBuffers:
 
     def __init__(self, state: State, longest: int) -> None:
         encoder, members = state.encoder, len(state.noises)
-        numbers = 2 * members * state.response.blocks**2
+        numbers, is_joint = record_size(state), state.beliefs.is_joint
         self.longest = encoder.width
         if encoder.takes_sparse_rows:
             self.longest = min(max(2 * longest, _LEAST_SPARSE_CAPACITY), encoder.width)
@@ -55,10 +58,11 @@ class EventBuffers:
             columns, starts = np.empty(len(values), np.int64), np.zeros(self.room + 1, np.int64)
         else:
             values = np.empty(self.room * self.longest)
-        scaled = values if encoder.is_compact else NO_VECTOR
-        self.cells = layout.Cells(encoder.width, values, columns, starts, scaled)
-        self.records = records_of(Rows(np.empty(self.room)), state.family, np.empty(members))
-        self.foreseen = records_of(Rows(np.empty(1)), state.family, self.records.noises)
+        self.cells = layout.Cells(encoder.width, values, columns, starts)
+        self.records = records_of(
+            Rows(np.empty(self.room)), state.family, np.empty(members), is_joint
+        )
+        self.foreseen = records_of(Rows(np.empty(1)), state.family, self.records.noises, is_joint)
         self.times = np.empty(self.room)
         self._workspace: tuple[Dimensions, layout.Workspace] | None = None
 
@@ -86,7 +90,7 @@ class Events:
         weighted: bool,
     ) -> None:
         self.state, self.buffers = state, buffers
-        rule = rule_for(state.family, weighted)
+        rule = rule_for(state.family, weighted, state.beliefs.is_joint)
         if not (rule.match_address and state.count) or state.lacks_unit:
             room = 0
         buffers.records.noises[:] = state.noises
@@ -98,6 +102,7 @@ class Events:
             model=model,
             workspace=buffers.workspace(state, drift),
             usual=usual_predictor(state),
+            horizon=np.zeros(1, np.int64),
             foreseen=buffers.foreseen,
             cells=buffers.cells,
             records=buffers.records,
@@ -114,6 +119,30 @@ class Events:
         self._has_mean = rule.expect_address > 0
         self._is_timed = state.options.drifts and state.clock.time is not None
         self._gap = float(state.options.drifts and state.clock.has_started)
+        self._latest = state.clock.time or 0.0, 0  # the latest time among so many of the events
+
+    def follow(self, feedback: Feedback, pace: float) -> None:
+        """Have a bank's events tell `feedback` of themselves, and be predicted as it says."""
+        if self.state.options.members == 1:
+            return
+        predict, learn, horizon = self._predict, self._learn, self._struct.horizon
+        records, foreseen = self.buffers.records, self.buffers.foreseen
+
+        def predict_for_horizon(*arguments: float) -> float:
+            horizon[0] = 0 if feedback.wait else NEAR
+            mean = predict(*arguments)
+            if math.isnan(mean) or feedback.is_prompt(foreseen, pace) or not horizon[0]:
+                return mean
+            horizon[0] = 0
+            return predict(*arguments)
+
+        def learn_and_note(*arguments: float) -> int:
+            room = learn(*arguments)
+            if room != DECLINED:
+                feedback.note_learnt(records, self._struct.room - room - 1)
+            return room
+
+        self._predict, self._learn = predict_for_horizon, learn_and_note  # type: ignore[assignment]
 
     @property
     def count(self) -> int:
@@ -125,8 +154,16 @@ class Events:
         """The state's clock after the events that wait."""
         count = self.count
         if count and self._is_timed:
-            return Clock(True, float(self.buffers.times[count - 1]))
+            return self.state.clock.advanced(self.buffers.times[:count], count)[0]
         return self.state.clock
+
+    def _latest_time(self) -> float:
+        """The `time` of the `clock`, from only the events that it has not yet looked at."""
+        (latest, seen), count = self._latest, self.count
+        for t in range(seen, count):
+            latest = max(latest, self.buffers.times.item(t))
+        self._latest = latest, count
+        return latest
 
     def expected(self, x: object, given: RowOptions) -> float:
         """The first of E[y] for an event, or NaN if it is declined. `buffers.foreseen` has all."""
@@ -186,13 +223,15 @@ class Events:
             return None
         if not (self.state.options.drifts and (self._is_timed or times is not None)):
             return options, self._gap, 0.0
-        if times is None or (last := self.clock.time) is None:
+        if times is None or not self._is_timed:
             return None
         try:
             time = float(times if type(times) in (int, float) else checked_times(times, 1)[0])  # type: ignore[arg-type]
         except InputError:
             return None
-        if not math.isfinite(time) or (learning and time < last):
+        last = self._latest_time()
+        is_very_late = last - time > max(time - self.state.clock.earliest, 0)
+        if not math.isfinite(time) or (learning and is_very_late):
             return None
         return options, max(time - last, 0.0), time
 

@@ -1,6 +1,6 @@
 """Learning from rows that can be read again, so that their order need not matter."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -10,6 +10,7 @@ from cmgf.learning import spool, threads
 from cmgf.learning.intake import Batches, Intake
 from cmgf.learning.rereading import Progress
 from cmgf.learning.survey import Survey
+from cmgf.learning.wide import refit
 from refimpl import InputError
 from refimpl.model.rows import Rows
 
@@ -18,7 +19,7 @@ BatchSource = Callable[[], Batches]
 
 
 class OutgrownError(Exception):
-    """The learner turned compact, so the rows that were read before are of no use to it."""
+    """The learner changed its form, so the rows that were read before are of no use to it."""
 
 
 def repeatable(source: BatchSource) -> BatchSource:
@@ -45,21 +46,21 @@ def fit(
 ) -> int:
     """Give the intake's learner all the rows, keeping up to `room` numbers. Returns the passes.
 
-    With drift they come in order. A new dense learner revisits them, and any other takes them
-    once, shuffled.
+    With drift they come in order. A new dense or grouped learner revisits them. Any other takes
+    them once, shuffled, after which a new diagonal one revisits them too.
     """
     afresh, drifts = intake.draft is None, intake.options.drifts
     if afresh and intake.response.labels and classes is None:
         intake.find_classes(source())
 
     def read() -> Iterator[Rows]:
-        compact = None
+        form = None
         for rows in intake.read(source(), classes):
             rows = rows if rows.weights is None or drifts else rows[rows.weights > 0]
-            if not drifts and compact not in (None, intake.is_compact):
+            if not drifts and form not in (None, intake.form):
                 raise OutgrownError
             if len(rows):
-                compact, intake.has_read = intake.is_compact, True
+                form, intake.has_read = intake.form, True
                 yield rows
 
     batches = read()
@@ -72,14 +73,28 @@ def fit(
         )
     batches = chain([first], batches)
     if afresh and not drifts and not intake.is_compact:
-        with spool.Spool() as store:
+        with spool.Spool[Rows]() as store:
             survey = Survey(intake.learner, store, room)
             for rows in spool.gathered(batches):
                 survey.see(rows)
                 progress(0, intake.learner.count, np.inf)
             with threads.suited(intake.learner.state.size):
                 return survey.fit(read, progress)
-    for rows in batches if drifts else spool.shuffled(batches):
+    if not (afresh and not drifts and intake.learner.state.beliefs.form == "diagonal"):
+        _learn(intake, batches if drifts else spool.shuffled(batches), progress)
+        return 1
+    with spool.Spool[Rows]() as cells:
+        kept: list[int] = []
+
+        def keeping(rows: Rows) -> Rows:
+            kept.append(cells.put(rows))
+            return rows
+
+        _learn(intake, map(keeping, spool.shuffled(batches)), progress)
+        return 1 + refit(intake.learner, map(cells.get, kept), progress)
+
+
+def _learn(intake: Intake, batches: Iterable[Rows], progress: Progress) -> None:
+    for rows in batches:
         intake.learner.learn(rows, predicting=False)
         progress(0, intake.learner.count, np.inf)
-    return 1

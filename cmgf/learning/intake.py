@@ -12,6 +12,8 @@ from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table, read_table
 from cmgf.learning.compacting import make_compact
+from cmgf.learning.drift import check_named_rates
+from cmgf.learning.grouped.regrouping import Crowding, regroup
 from cmgf.learning.learner import Learner
 from cmgf.learning.options import Options
 from cmgf.learning.rows import dense_parts
@@ -41,6 +43,8 @@ class Intake:
     response: Response
     draft: Learner | None = None
     is_too_wide: bool = False  # whether the rows are known to outgrow a dense covariance
+    grouped: list[int] | None = None  # the columns that they are known to need grouped
+    is_closed: bool = False  # whether the rows have been read before, and so bring no new term
     has_read: bool = False  # whether rows are waiting that hold the learner's terms
 
     def __post_init__(self) -> None:
@@ -61,6 +65,12 @@ class Intake:
     def is_compact(self) -> bool:
         return self.learner.state.encoder.is_compact
 
+    @property
+    def form(self) -> tuple[bool, bool, list[int]]:
+        """What the coding of rows depends on. Those from before it changed are of no use."""
+        encoder = self.learner.state.encoder
+        return encoder.is_compact, encoder.groups is not None, encoder.grouped_columns
+
     def find_classes(self, batches: Batches) -> set[Label]:
         """Take the classes from every batch's y, and return them."""
         found: set[Label] = set()
@@ -70,14 +80,21 @@ class Intake:
         return found
 
     def read(self, batches: Batches, classes: ArrayLike | None) -> Iterator[Rows]:
-        """`rows` for each batch. A dense learner's come dense."""
+        """The `pieces` of each batch. A dense learner's come dense."""
         for batch in batches:
             given = {name: value for name, value in batch.items() if name not in ("X", "y")}
-            rows = self.rows(read_table(batch["X"]), batch["y"], classes, given)
-            yield from [rows] if self.is_compact else dense_parts(rows)
+            table = read_table(batch["X"])
+            for rows in self.pieces(table, batch["y"], classes, given, self.options.drifts):
+                yield from [rows] if self.is_compact else dense_parts(rows)
 
-    def rows(self, table: Table, y: object, classes: ArrayLike | None, given: RowOptions) -> Rows:
-        """The validated batch. The learner gains its new terms, and the response its new class."""
+    def pieces(
+        self, table: Table, y: object, classes: ArrayLike | None, given: RowOptions, in_order: bool
+    ) -> Iterator[Rows]:
+        """The validated batch. The learner gains its new terms, and the response its new class.
+
+        Rows that are to be learnt `in_order` are cut where a column becomes grouped, so that the
+        result does not depend on the batches. Each piece must be learnt before the next is taken.
+        """
         self.response, codes = self.response.coded(self._column(y), classes)
         if self.draft is None or not (self.draft.count or self.has_read):
             width = table.cells.shape[1]
@@ -85,14 +102,37 @@ class Intake:
         state = self.draft.state
         state.response = self.response
         is_sparse, table = table.is_sparse, aligned(state.encoder, table, self.owner)
-        encoder = self._grown(table, is_sparse)
-        if not encoder.size:
-            raise InputError("there is nothing to fit: X has no cells, and fit_intercept is False")
-        rows = checked_rows(self.response, encoder.coded(table), codes, given)
-        self.draft.grow(encoder, rows.inputs)
+        rows = checked_rows(self.response, table.cells, codes, given)
         if self.options.drifts:
             state.clock, gaps = state.clock.advanced(given.get("times"), len(rows))
-            return replace(rows, gaps=gaps)
+            rows = replace(rows, gaps=gaps)
+        while in_order and (cut := self._first_cut(table)) < len(table):
+            first, table = table.cut(cut)
+            yield self._coded(first, rows[:cut], is_sparse)
+            rows = rows[cut:]
+        yield self._coded(table, rows, is_sparse)
+
+    def _first_cut(self, table: Table) -> int:
+        """How many of a table's rows to code at once. Only the first may need new groups."""
+        state, upkeep = self.learner.state, self.learner.upkeep
+        if self.is_compact or not table.levels or len(table) < 2:
+            return len(table)
+        cut = max(Crowding(state, table).first_row(), 1)
+        if state.encoder.groups and upkeep.history is not None:
+            # The first tunings are far quicker without the levels of all the rows to come.
+            return min(cut, upkeep.next_tuning - state.count)
+        return cut
+
+    def _coded(self, table: Table, rows: Rows, is_sparse: bool) -> Rows:
+        """The table's rows with coded cells, once the learner has their terms."""
+        encoder = self._grown(table, is_sparse)
+        if not encoder.total_size:
+            raise InputError("there is nothing to fit: X has no cells, and fit_intercept is False")
+        if self.is_closed and encoder is not self.learner.state.encoder:
+            raise InputError("it has changed since it was first read")
+        check_named_rates(self.options, encoder)
+        rows = replace(rows, inputs=encoder.coded(table))
+        self.learner.grow(encoder, rows.inputs)
         return rows
 
     def _column(self, y: object) -> np.ndarray:
@@ -108,23 +148,36 @@ class Intake:
             raise InputError(str(error)) from None
 
     def _grown(self, table: Table, is_sparse: bool) -> Encoder:
-        """The encoder with the table's terms. Here the learner turns compact, if it is to."""
+        """The encoder with the table's terms. Here the learner changes its form, if it is to."""
         state, blocks = self.learner.state, self.response.blocks
         if not self.is_compact:
-            if self.options.covariance == "dense":
-                return dense_encoder(state.encoder, table, blocks, self.options.members)
-            width = state.encoder.width
+            width, covariance = state.encoder.width, self.options.covariance
             widens = is_sparse and len(state.encoder.numbers.columns) < width
             is_wide = self.is_too_wide or (widens and width * blocks > MAX_SPARSE_WEIGHTS)
-            if self.options.covariance == "auto" and not is_wide:
+            if covariance in ("dense", "grouped") or state.encoder.groups:
+                return self._correlated_encoder(table)
+            if covariance == "auto" and not is_wide and width <= MAX_WEIGHTS:
                 with suppress(LimitError):
-                    return dense_encoder(state.encoder, table, blocks, self.options.members)
+                    return self._correlated_encoder(table)
+            if state.encoder.groups:
+                return self._correlated_encoder(table)  # which names the limit
             make_compact(self.learner)
         if state.encoder.names is None:
             self._check_compact(state.encoder.has_intercept + state.encoder.width)
         encoder = state.encoder.grown(table)
         self._check_compact(encoder.size)
         return encoder
+
+    def _correlated_encoder(self, table: Table) -> Encoder:
+        """The same for a dense or grouped learner."""
+        state = self.learner.state
+        if self.grouped is not None:
+            new = [column for column in self.grouped if column not in state.encoder.grouped_columns]
+            if new or not state.encoder.groups:
+                regroup(self.learner, new)
+        if (columns := Crowding(state, table).columns()) is not None:
+            regroup(self.learner, columns)
+        return dense_encoder(state.encoder, table, self.response.blocks, self.options.members)
 
     def _check_compact(self, size: int) -> None:
         weights = size * self.response.blocks
@@ -144,14 +197,25 @@ def check_unchanged(learner: Learner, options: Options, response: Response) -> N
 def dense_encoder(encoder: Encoder, table: Table, blocks: int, members: int) -> Encoder:
     """The encoder with a table's terms, unless a dense covariance could not hold them."""
     coming = {column: len(levels) for column, levels in table.levels.items()}
+    coming = {column: coming[column] for column in coming.keys() - set(encoder.grouped_columns)}
     # Checked once before a million levels are given names.
     check_dense(encoder, blocks, sum(coming.values()) if encoder.names else encoder.width, coming)
     grown = encoder.grown(table)
-    check_dense(grown, blocks)
-    size = grown.size * blocks
-    needed = dense_bytes(size, members)
-    check_fits(f"a dense covariance of {size:,} weights", needed, "Use a diagonal one")
+    check_room(grown, blocks, members)
     return grown
+
+
+def check_room(encoder: Encoder, blocks: int, members: int) -> None:
+    """Refuse a dense or grouped model that is past the limit, or that memory could not hold."""
+    check_dense(encoder, blocks)
+    if encoder.groups:
+        levels = 8 * encoder.groups.size * (6 * encoder.size + 6 * members)
+        needed = blocks * (dense_bytes(encoder.size, members) + levels)
+        what = f"a grouped model of {encoder.total_size * blocks:,} weights"
+    else:
+        needed = dense_bytes(encoder.size * blocks, members)
+        what = f"a dense covariance of {encoder.size * blocks:,} weights"
+    check_fits(what, needed, "Use a diagonal one")
 
 
 def dense_bytes(weights: int, beliefs: int) -> int:
@@ -163,7 +227,7 @@ def check_dense(
     encoder: Encoder, blocks: int, least: int = 0, coming: Mapping[int, int] | None = None
 ) -> None:
     """Refuse too many weights for a dense covariance, given the `coming` levels by column."""
-    if (size := max(encoder.size, least) * blocks) <= MAX_WEIGHTS:
+    if (size := max(encoder.size, least) * (1 if encoder.groups else blocks)) <= MAX_WEIGHTS:
         return
     counts = {column: len(term.by_name) for column, term in encoder.levels.items()}
     for column, count in (coming or {}).items():

@@ -10,22 +10,23 @@ import numpy as np
 
 from cmgf.arrays import Matrix, Vector
 from cmgf.features.encoder import Coded, Encoder
-from cmgf.features.stats import ColumnStats
+from cmgf.features.quantiles import NumberStats
 from cmgf.kernel.buffers import longest_row
-from cmgf.kernel.layout import ABSORB, NO_DENSITY, SCORE, WATCH, Records
+from cmgf.kernel.layout import ABSORB, FREQUENCY, NEAR, NO_DENSITY, SCORE, WATCH, Records
 from cmgf.kernel.rules import has_weights, noise_of
 from cmgf.learning import threads
 from cmgf.learning.beliefs import DenseBeliefs
-from cmgf.learning.binding import Batch, Learnt, encoding_of, model_of
+from cmgf.learning.binding import Batch, Learnt, encoding_of, model_of, record_size
 from cmgf.learning.clock import Clock
 from cmgf.learning.events import EventBuffers, Events
+from cmgf.learning.horizon import FIRST_SCORES, Feedback
 from cmgf.learning.options import Options
 from cmgf.learning.prior import Prior
 from cmgf.learning.replay import Replay
 from cmgf.learning.rows import chunks, dense_parts, span
 from cmgf.learning.state import State
 from cmgf.learning.upkeep import Upkeep
-from cmgf.learning.warm_up import WARM_UP, DenseWarmUp
+from cmgf.learning.warm_up import DenseWarmUp
 from cmgf.responses.base import Response
 from refimpl.model.rows import Rows
 
@@ -50,6 +51,7 @@ class Learner:
 
     state: State
     upkeep: Upkeep
+    feedback: Feedback = field(default_factory=Feedback)
     events: Events | None = field(default=None, init=False)
     # What events are to be made ready for. None of it is saved, or affects any result.
     _buffers: EventBuffers | None = None
@@ -62,15 +64,16 @@ class Learner:
     ) -> Self:
         """A dense learner that has only its intercept, for a table of these columns."""
         members, blocks = options.members, response.blocks
-        starts = np.array(response.starting_variances)
+        medians = np.array(response.starting_variances)
         if options.is_automatic:
-            prior = Prior(starts, starts)
+            prior = Prior(blocks, medians, medians)
         else:
-            prior = Prior(np.full(len(starts), options.prior_variance), None)
+            prior = Prior(blocks, np.full(len(medians), options.prior_variance), None)
         beliefs = DenseBeliefs(blocks, np.zeros((members, 0)), np.zeros((members, 0, 0)))
         noises = np.full(members, noise_of(response.family()))
         encoder = Encoder(width, names, options.fit_intercept)
-        state = State(options, response, encoder, prior, beliefs, noises, np.zeros(members))
+        far_scores, near_scores = FIRST_SCORES[:members].astype(float), np.zeros(members)
+        state = State(options, response, encoder, prior, beliefs, noises, far_scores, near_scores)
         state.restart()
         upkeep = DenseWarmUp() if options.drifts else Replay()
         upkeep.grow(state)
@@ -97,12 +100,15 @@ class Learner:
     def clock(self) -> Clock:
         return self.events.clock if self.events else self.state.clock
 
+    @property
+    def reported(self) -> State:
+        """The state to take intervals from, which allows for the error of replay's sample."""
+        return self.upkeep.reported(self.state)
+
     def draft(self) -> Self:
         """A learner to change while this one is kept. Its bookkeeping and upkeep are up to date."""
-        state = replace(
-            self.state, beliefs=self.state.beliefs.draft(), scores=self.state.scores.copy()
-        )
-        draft = replace(self, state=state, upkeep=copy.copy(self.upkeep))
+        state, feedback = self.state.draft(), replace(self.feedback)
+        draft = replace(self, state=state, upkeep=copy.copy(self.upkeep), feedback=feedback)
         if self.events and self.has_waiting:
             state.clock = self.events.clock
             with threads.suited(state.size):
@@ -113,12 +119,14 @@ class Learner:
         """A draft that shares no memory that either may write."""
         draft = self.draft()
         draft.state.beliefs = draft.state.beliefs.copy()
+        if groups := draft.state.encoder.groups:
+            draft.state.encoder = replace(draft.state.encoder, groups=groups.copy())
         draft._buffers = None
         return draft
 
-    def __reduce__(self) -> tuple[type, tuple[State, Upkeep]]:
+    def __reduce__(self) -> tuple[type, tuple[State, Upkeep, Feedback]]:
         whole = self.draft() if self.has_waiting else self
-        return type(self), (whole.state, whole.upkeep)
+        return type(self), (whole.state, whole.upkeep, Feedback(whole.feedback.wait))
 
     def grow(self, encoder: Encoder, cells: Coded) -> None:
         """Give the encoder's new weights their prior. `cells` are the rows that brought them."""
@@ -131,8 +139,12 @@ class Learner:
                 variances += drift.rates[:, None] * drift.elapsed
             else:
                 self._start_columns(cells)
+                variances[:] = state.prior.of_new_levels(encoder.level_columns()[old.size :])
             state.beliefs = state.beliefs.extended(variances)
             self.upkeep.grow(state)
+        if encoder.groups and old.groups and encoder.groups is not old.groups:
+            columns = encoder.groups.columns_since(old.groups)
+            state.beliefs = state.grouped.with_levels(state.prior.of_new_levels(columns))
 
     def _start_columns(self, cells: Coded) -> None:
         """Centre each new numeric column on its first value."""
@@ -146,8 +158,7 @@ class Learner:
             rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
             new = rows[:, numbers.columns[known:]]
             firsts = new[np.isnan(new).argmin(axis=0), np.arange(len(firsts))]
-        started = ColumnStats.empty(len(firsts)).updated(firsts[None], np.zeros(1))
-        state.stats = state.stats.beside(started)
+        state.stats = state.stats.beside(NumberStats.empty(len(firsts)))
         centres = firsts * state.encoder.has_intercept
         state.scaling = state.scaling.extended(numbers.places[known:], centres)
 
@@ -167,12 +178,12 @@ class Learner:
     def _chunks(self, rows: Rows) -> Iterator[Rows]:
         state = self.state
         for part in [rows] if state.encoder.takes_sparse_rows else dense_parts(rows):
-            yield from chunks(part, 2 * len(state.noises) * state.response.blocks**2)
+            yield from chunks(part, record_size(state))
 
     def _learn_chunk(self, rows: Rows, outcome: Outcome, helper: threads.Helper) -> None:
         """Learn some rows, and fill in their `outcome`: E[y] too, if it has room for that."""
         state, upkeep = self.state, self.upkeep
-        batch = Batch(state, rows, rescaling=state.encoder.is_compact and state.count < WARM_UP)
+        batch = Batch(state, rows)
 
         def run(start: int, stop: int, mode: int) -> int:
             encoding = encoding_of(state, upkeep.limits(state))
@@ -180,6 +191,8 @@ class Learner:
 
         def report(start: int, stop: int) -> None:
             outcome.log_probabilities[start:stop] = batch.records.log_probabilities[start:stop]
+            if state.options.members > 1 and state.count + stop > 1:
+                self.feedback.note_learnt(batch.records if len(rows) == 1 else None)
             if len(outcome.expected):
                 batch.expect(state, start, stop)
                 outcome.expected[start:stop] = batch.records.expected[start:stop]
@@ -225,6 +238,7 @@ class Learner:
 
     def _keep(self, learnt: Learnt) -> None:
         self.state.log_evidence += float(learnt.records.log_probabilities[learnt.at].sum())
+        self.state.wild_rows += int(np.count_nonzero(learnt.records.trusts[learnt.at] < 1))
         self._summarise(learnt.rows)
         self.upkeep.keep(self.state, learnt)
 
@@ -232,25 +246,34 @@ class Learner:
         """Count one or more rows and add them to the running statistics, without learning them."""
         self.state.count += len(rows)
         self._summarise(rows)
+        for column in self.state.encoder.grouped_columns:
+            has_level = ~np.isnan(rows.inputs[:, column])
+            levels = rows.inputs[has_level, column].astype(np.int64)
+            weights = 1.0 if rows.weights is None else rows.weights[has_level]
+            np.add.at(self.state.grouped.table[:, FREQUENCY], levels, weights)
 
     def _summarise(self, rows: Rows) -> None:
         state, response = self.state, self.state.response
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        if len(state.stats.total):
-            state.stats = state.stats.updated(state.encoder.number_cells(rows.inputs), weights)
+        if len(state.stats):
+            state.count_numbers(rows.inputs, weights)
         if state.encoder.levels or len(state.encoder.missing.columns):
-            state.counts = state.frequencies() + state.encoder.counted(rows.inputs, weights)
+            counts = state.encoder.counted(rows.inputs, weights)
+            counts[: len(state.counts)] += state.counts
+            state.counts = counts
         if response.labels:
             state.order = state.order.updated(rows.y)
         else:
             state.target = response.observed(state.target, rows.y, response.sizes(rows), weights)
 
-    def predict(self, rows: Rows, expecting: bool) -> Iterator[Records]:
-        """The kernel's records of validated rows, a chunk at a time. Nothing is changed.
+    def predict(self, rows: Rows, expecting: bool, widened: bool = False) -> Iterator[Records]:
+        """The kernel's records of validated rows, a chunk at a time. Nothing learnt is changed.
 
-        They hold each member's predictor and share, and if `expecting`, E[y].
+        They hold each member's predictor and share, and if `expecting`, E[y]. If `widened`, they
+        are of the `reported` state.
         """
-        state, encoding = self.state, encoding_of(self.state)
+        state = self.reported if widened else self.state
+        encoding = encoding_of(state)
         drift = self.upkeep.drift(state)
         if self.events:
             gaps = self.events.buffers.records.gaps[: self.events.count]
@@ -258,9 +281,14 @@ class Learner:
         for chunk in self._chunks(rows) if len(rows) else [rows]:
             batch = Batch(state, chunk)
             batch.run(state, encoding, drift, 0, len(chunk), 0)
+            if len(rows) == 1 and self._is_prompt(batch.records):
+                batch.run(state, encoding, drift, 0, 1, NEAR)
             if expecting:
                 batch.expect(state, 0, len(chunk))
             yield batch.records
+
+    def _is_prompt(self, records: Records) -> bool:
+        return self.state.options.members > 1 and self.feedback.is_prompt(records, self.upkeep.pace)
 
     def open_events(self) -> Events:
         """Make ready for single events, unless that has been done."""
@@ -271,4 +299,5 @@ class Learner:
             drift, room = upkeep.drift(state), upkeep.due(state) - state.count
             model = model_of(state, encoding_of(state, upkeep.limits(state)), drift)
             self.events = Events(state, model, drift, self._buffers, room, self._has_weights)
+            self.events.follow(self.feedback, upkeep.pace)
         return self.events

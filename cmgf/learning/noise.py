@@ -54,6 +54,10 @@ class Recent:
         pairs = zip(before, parts, strict=True)
         return cls(*(np.concatenate([old, new[-WINDOW:]])[-WINDOW:] for old, new in pairs))
 
+    def stands_for(self, count: int) -> bool:
+        """Whether these are enough of a stream of so many rows. Saving a model drops them."""
+        return len(self.y) >= min(count, WINDOW) / 4
+
     def tuned(self, response: Response, noises: Vector, typical: float) -> Vector:
         """Each member's noise, moved toward the one under which it predicted these rows best."""
         noises, rows = noises.copy(), Rows(self.y)

@@ -11,10 +11,12 @@ from cmgf.arrays import Array4, Matrix
 from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table, read_table
+from cmgf.features.terms import NO_COLUMN
 from cmgf.kernel.layout import UNSEEN
-from cmgf.learning.beliefs import CompactBeliefs
 from cmgf.learning.centring import categories, column_named
-from cmgf.learning.state import Drift, State
+from cmgf.learning.compact import CompactBeliefs
+from cmgf.learning.drift import Drift
+from cmgf.learning.state import State
 from cmgf.learning.weights import weights_of
 from refimpl import InputError
 
@@ -81,15 +83,17 @@ def joint_predictors(state: State, drift: Drift, pair: Pair) -> Joint:
     unseen = np.zeros((2, 2))
     for term in rows[0].unseen | rows[1].unseen:
         loadings = _DIFFERENCE_AND_BASELINE @ [term in row.unseen for row in rows]
-        unseen += _variance_of_new_weight(state, drift) * np.outer(loadings, loadings)
+        unseen += _variance_of_new_weight(state, drift, *term) * np.outer(loadings, loadings)
     by_block = np.einsum("kl,rs->krls", np.eye(state.response.blocks), unseen)
     return Joint(weights.means @ inputs.T, weights.projected(inputs) + by_block)
 
 
-def _variance_of_new_weight(state: State, drift: Drift) -> float:
+def _variance_of_new_weight(state: State, drift: Drift, column: int, level: str | None) -> float:
     """As `Learner.grow` would give it."""
     drifted = drift.rates[np.argmax(state.scores)] * drift.elapsed
-    return state.prior.of_new_weight + (float(drifted) if state.encoder.is_compact else 0.0)
+    has_own_prior = level is not None and not state.encoder.is_compact
+    (variance,) = state.prior.of_new_levels(np.array([column if has_own_prior else NO_COLUMN]))
+    return float(variance) + (float(drifted) if state.encoder.is_compact else 0.0)
 
 
 def _inputs(state: State, table: Table, left_out: set[int]) -> _Inputs:

@@ -4,34 +4,37 @@ A pass revises every site against one belief and sums them, so the batches are i
 other, and may be on different machines.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from cmgf.arrays import Floats, Vector
-from cmgf.kernel.rules import site_matcher
+from cmgf.arrays import Floats, Matrix, Vector
 from cmgf.learning import noise
-from cmgf.learning.binding import designed
+from cmgf.learning.binding import design_of, matcher, scaled
+from cmgf.learning.grouped.factors import Grouped, Sums
 from cmgf.learning.replay import memory_capacity
 from cmgf.learning.rows import chunks
 from cmgf.learning.state import State
 from refimpl import Site, SquareRootGaussian
 from refimpl.design import Design, Factor
+from refimpl.gaussian import Predictor
 from refimpl.model.damping import toward
 from refimpl.model.replay import Memory
 from refimpl.model.rows import Rows
-from refimpl.propagation import revise
+from refimpl.propagation import Revision, divide_out
 
 _MOST_ROWS_FOR_WHITENING = 4096
+_MOST_GROUPED = 2**21  # numbers, in the inputs of a piece for all its classes
 
 
 class Step(NamedTuple):
     """What a pass works from. `distance` is how far the pass before moved the posterior."""
 
     number: int
-    belief: SquareRootGaussian
+    belief: SquareRootGaussian | Grouped
     damping: float
     distance: float
 
@@ -39,20 +42,22 @@ class Step(NamedTuple):
 class Totals(NamedTuple):
     """Sums over rows, so those of two sets of rows add up."""
 
-    factor: Factor  # the product of their sites
+    factor: Factor | Sums  # the product of their sites
     rows: int = 0
     evidence: float = 0.0  # their part in EP's log evidence
     misfit: float = 0.0  # of a Normal y; see `RowsFactor`
     scores: Vector | float = 0.0  # of a negative binomial's dispersion; see `noise.scores`
+    wild_rows: int = 0
 
     def plus(self, other: "Totals") -> "Totals":
         """The totals of these rows and of the `other` ones together."""
         return Totals(
-            self.factor.times(other.factor),
+            self.factor.times(other.factor),  # type: ignore[arg-type]
             self.rows + other.rows,
             self.evidence + other.evidence,
             self.misfit + other.misfit,
             self.scores + other.scores,
+            self.wild_rows + other.wild_rows,
         )
 
 
@@ -63,63 +68,121 @@ def flat_factor(size: int) -> Factor:
 
 def pieces(state: State, batches: Iterable[Rows]) -> Iterator[Rows]:
     """The batches, in pieces whose inputs and sites stay small."""
-    extra_numbers = state.encoder.size - state.encoder.width + state.response.blocks**2
+    blocks, size = state.response.blocks, max(state.encoder.size, 1)
+    if state.encoder.groups:
+        return (
+            piece
+            for rows in batches
+            for piece in chunks(rows, blocks * size, most=_MOST_GROUPED // (blocks * size) + 1)
+        )
+    extra_numbers = size - state.encoder.width + blocks**2
     # Whitening a piece's factor takes about as long as revising one row for each weight.
     fewest = min(4 * state.size, _MOST_ROWS_FOR_WHITENING)
     return (piece for rows in batches for piece in chunks(rows, extra_numbers, fewest))
 
 
-class Pass:
+class Pass(ABC):
     """One pass over some rows, which replaces their sites in `store`."""
 
     def __init__(self, state: State, step: Step, store: IO[bytes]) -> None:
         self.state, self.step, self.store = state, step, store
-        self.totals = Totals(flat_factor(state.size))
         self.memory: Memory | None = None
+        self._totals = Totals(flat_factor(0))  # of all but the factor
         store.seek(0)
+
+    @property
+    def rows(self) -> int:
+        """How many have been added."""
+        return self._totals.rows
+
+    def totals(self) -> Totals:
+        """The sums over the rows that have been added."""
+        return self._totals._replace(factor=self._product())
+
+    @abstractmethod
+    def _product(self) -> Factor | Sums:
+        """The product of all the sites that `_multiply` has been given."""
+
+    @abstractmethod
+    def _flat_sites(self, count: int) -> Site:
+        """Sites of zero for so many rows."""
+
+    @abstractmethod
+    def _predictors(self, rows: Rows, inputs: Matrix, sites: Site) -> Predictor:
+        """The rows' predictors under the belief, which holds these sites of theirs."""
+
+    @abstractmethod
+    def _multiply(self, rows: Rows, sites: Site, revision: Revision) -> None:
+        """Add to the product the sites of the rows that `_predictors` was last given."""
 
     def add(self, rows: Rows) -> None:
         """Revise the sites of some rows of coded cells, and add them to the totals."""
-        state, belief, response = self.state, self.step.belief, self.state.response
-        design = Design(designed(state, rows), state.family.predictor_shape)
+        state, response = self.state, self.state.response
+        design = design_of(state, rows.inputs)
         # A row of weight w > 1 stands for w copies, each with its own site, as repeated rows are.
         copies = np.ones(len(rows)) if rows.weights is None else np.maximum(rows.weights, 1)
         copy = replace(rows, weights=None if rows.weights is None else rows.weights / copies)
-        match = site_matcher(state.family, copy)
+        match, position = matcher(state, copy, design.trusts), self.store.tell()
 
-        if response.is_gaussian:
-            # A Normal's sites are exact against any predictor, so they need no store or damping.
-            sites, _ = match(np.zeros(len(rows)), np.zeros(len(rows)))
-            revision = revise(design, match, sites, belief)
-        else:
-            position, old = self.store.tell(), self._stored(len(rows))
-            revision = revise(design, match, old, belief)
-            sites = toward(old, revision.sites, self.step.damping)
+        # A Normal's sites are exact against any predictor, so they need no store or damping.
+        is_exact, flat = response.is_gaussian, self._flat_sites(len(rows))
+        sites = match(flat.shift, flat.precision)[0] if is_exact else self._stored(flat)
+        predictors = self._predictors(rows, design.inputs, sites)
+        slopes, others, cavities = divide_out(sites, predictors)
+        revision = Revision(slopes, others, predictors, cavities, *match(*cavities))
+        if not is_exact:
+            sites = toward(sites, revision.sites, self.step.damping)
             self.store.seek(position)
             self.store.write(sites.precision.tobytes() + sites.shift.tobytes())
 
-        means, cavities = revision.predictors.mean, revision.cavities
-        whole = Site(*((copies * part.T).T for part in sites))
-        evidence = float(copies @ revision.log_evidences())
-        own = Totals(design.product(whole, means, belief.root), len(rows), evidence)
-        if response.is_gaussian:
-            own = own._replace(misfit=float(whole.precision @ (rows.y - means) ** 2))
+        whole = sites if rows.weights is None else scaled(sites, copies)
+        self._multiply(rows, whole, revision)
+        # Independent classes have a site each, and one log Z between them.
+        of_sites = revision._replace(log_z=0.0).log_evidences().reshape(len(rows), -1)  # type: ignore[arg-type]
+        evidence = float(copies @ (revision.log_z + of_sites.sum(axis=1)))
+        wild_rows = int(np.count_nonzero(design.trusts < 1))
+        own = Totals(flat_factor(0), len(rows), evidence, wild_rows=wild_rows)
+        if is_exact:
+            own = own._replace(misfit=float(whole.precision @ (rows.y - predictors.mean) ** 2))
         elif response.noise_name:
             scores = noise.scores(response, state.noises[0], copy, *cavities)
-            own = own._replace(scores=scores @ copies)
-        self.totals = self.totals.plus(own)
+            own = own._replace(scores=scores @ (copies * design.trusts))
+        self._totals = self._totals.plus(own)
 
-        if capacity := memory_capacity(state):
-            scored = Memory.scored(rows, whole, cavities.variance)
-            self.memory = scored.offered_to(self.memory, capacity)
-
-    def _stored(self, count: int) -> Site:
+    def _stored(self, flat: Site) -> Site:
         """The next sites in the store. They are flat in the first pass."""
-        shape = self.state.family.predictor_shape
-        flat = Site(np.zeros((count, *shape, *shape)), np.zeros((count, *shape)))
         return flat if self.step.number == 1 else Site(*map(self._read, flat))
 
     def _read(self, flat: Floats) -> Floats:
         data = self.store.read(flat.nbytes)
         # A source that has grown runs past the store. It is refused when the pass has counted it.
         return np.frombuffer(data).reshape(flat.shape) if len(data) == flat.nbytes else flat
+
+
+class DensePass(Pass):
+    """A pass under a dense belief. It also picks the rows that replay is to remember."""
+
+    def __init__(self, state: State, step: Step, store: IO[bytes]) -> None:
+        super().__init__(state, step, store)
+        assert isinstance(step.belief, SquareRootGaussian)
+        self._belief, self._factor = step.belief, flat_factor(state.size)
+
+    def _product(self) -> Factor:
+        return self._factor
+
+    def _flat_sites(self, count: int) -> Site:
+        shape = self.state.family.predictor_shape
+        return Site(np.zeros((count, *shape, *shape)), np.zeros((count, *shape)))
+
+    def _predictors(self, rows: Rows, inputs: Matrix, sites: Site) -> Predictor:
+        design = self._design = Design(
+            replace(rows, inputs=inputs), self.state.family.predictor_shape
+        )
+        return Predictor(design.predictors(self._belief.mean), design.variances(self._belief.root))
+
+    def _multiply(self, rows: Rows, sites: Site, revision: Revision) -> None:
+        product = self._design.product(sites, revision.predictors.mean, self._belief.root)
+        self._factor = self._factor.times(product)
+        if capacity := memory_capacity(self.state):
+            scored = Memory.scored(rows, sites, revision.cavities.variance)
+            self.memory = scored.offered_to(self.memory, capacity)

@@ -11,10 +11,10 @@ from scipy.special import softmax
 from cmgf.arrays import Floats, Indices, Matrix
 from cmgf.features.encoder import Encoder
 from cmgf.features.terms import Levels, Weight
-from cmgf.kernel.layout import UNSEEN, Records
+from cmgf.kernel.layout import Records
 from cmgf.kernel.restraint import NEGLIGIBLE_SHARE
-from cmgf.learning.beliefs import CompactBeliefs
 from cmgf.learning.centring import Centring, categories
+from cmgf.learning.compact import CompactBeliefs
 from cmgf.learning.state import State
 from cmgf.learning.weights import weights_of
 from cmgf.limits import MAX_LISTED
@@ -30,17 +30,19 @@ def shown_places(encoder: Encoder) -> Indices:
         return np.arange(encoder.size)
     parts = [np.arange(int(encoder.has_intercept))]
     for column, (number, missing) in enumerate(zip(*encoder.layout, strict=True)):
-        term = encoder.levels.get(column)
+        term = encoder.categories.get(column)
         parts += [_places_by_name(term) if term else np.array([number]), np.array([missing])]
     if encoder.hashed:
         parts.append(encoder.hashed.places)
     places = np.concatenate(parts)
-    return places[places != UNSEEN]
+    return places[places >= 0]
 
 
 def _places_by_name(term: Levels) -> Indices:
     if term not in _PLACES_BY_NAME:
-        _PLACES_BY_NAME[term] = np.array([term.by_name[name] for name in sorted(term.by_name)])
+        _PLACES_BY_NAME[term] = np.array(
+            [term.by_name[name] for name in sorted(term.by_name)], np.int64
+        )
     return _PLACES_BY_NAME[term]
 
 
@@ -52,9 +54,9 @@ def listed_weights(
     if isinstance(beliefs, CompactBeliefs) and encoder.names is None:
         columns = beliefs.commonest(MAX_LISTED) - encoder.has_intercept
         return encoder.weights(columns[columns >= 0])
-    frequencies, levels = state.frequencies(), dict(encoder.levels)
+    frequencies, levels = state.frequencies(), dict(encoder.categories)
     frequencies[list(references.values())] = np.inf  # a reference level is always listed
-    for column, term in encoder.levels.items():
+    for column, term in encoder.categories.items():
         if most_levels is not None and len(term.by_name) > most_levels:
             is_listed = np.zeros(len(term.by_name), bool)
             is_listed[np.argsort(-frequencies[term.places], kind="stable")[:most_levels]] = True
@@ -66,6 +68,13 @@ def posterior(state: State, places: Indices, references: Mapping[int, int]) -> B
     """The belief about each block's centred weights at `places`. See `Centring.of`."""
     weights = weights_of(state, places)
     return weights.centred(Centring.of(state, len(weights.span), references), places)
+
+
+def whole_posterior(state: State) -> Belief:
+    """`posterior` of every weight, from each column's average row, with its correlations."""
+    places = shown_places(state.encoder)
+    weights = weights_of(state, places)
+    return weights.correlated(Centring.of(state, len(weights.span), {}), places)
 
 
 def posterior_means(state: State, places: Indices) -> Matrix:
@@ -84,7 +93,7 @@ def group_sds(state: State) -> dict[str, float]:
     """By category column, the root mean square of its uncentred weights under the posterior."""
     if not (columns := categories(state)):
         return {}
-    belief = uncentred(state, np.arange(state.encoder.named))
+    belief = uncentred(state, np.arange(len(state.frequencies())))
     squares = (belief.mean**2 + belief.variances).reshape(state.response.blocks, -1)
     return {
         state.encoder.column_name(column): float(np.sqrt(squares[:, category.places].mean()))
@@ -106,7 +115,10 @@ def predictive(state: State, records: Records) -> Predictive:
 
     means = mixed(records.means)
     gaps = records.means - means[:, None]
-    variances = mixed(records.variances + gaps[..., None] * gaps[..., None, :])
+    variances = records.variances
+    if not state.beliefs.is_joint:
+        variances = variances * np.eye(state.response.blocks)
+    variances = mixed(variances + gaps[..., None] * gaps[..., None, :])
     family = state.response.family(noise(state))
     shape = family.predictor_shape
     trials = records.trials if state.response.size_option == "trials" else None

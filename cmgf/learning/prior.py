@@ -1,206 +1,137 @@
-"""The automatic prior, and how one prior is exchanged for another.
+"""The prior of a model's weights, as the Gaussian that the filter works with."""
 
-With static weights, posterior = prior x sites. Dividing the prior out leaves the sites as one
-Gaussian factor, which can be multiplied by any other prior, and which says how probable the data
-are under each.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import blas
 
-from cmgf.arrays import Indices, Matrix, Vector
-from cmgf.features.terms import INDICATORS, INTERCEPTS
-from cmgf.learning.beliefs import Dense, mapped
+from cmgf.arrays import Floats, Indices, Matrix, Vector
+from cmgf.features.encoder import Roles
+from cmgf.features.terms import INDICATORS, INTERCEPTS, LEVELS, NO_COLUMN
+from cmgf.kernel.buffers import NO_MATRIX
+from cmgf.learning import shrinkage
 from refimpl import SquareRootGaussian
 from refimpl.beliefs.whitened import Whitened
-from refimpl.design import Factor
-from refimpl.linalg import inverse_root
 
-# How many weights' worth of evidence the start of a group's variance counts for.
-_PSEUDO_WEIGHTS = 3.0
 # The least noise variance, as a share of the variance of y.
 NOISE_FLOOR = 1e-12
 
 
+class Independent(NamedTuple):
+    """Independent Gaussian weights. Both fields are (blocks, weights in a block)."""
+
+    means: Matrix
+    variances: Matrix
+
+    @property
+    def inverse_sds(self) -> Matrix:
+        """1 / standard deviation for each weight, or 0 for one that is fixed."""
+        return np.where(self.variances > 0, self.variances, np.inf) ** -0.5
+
+    def belief(self) -> SquareRootGaussian:
+        return SquareRootGaussian(self.means.ravel(), np.diag(np.sqrt(self.variances.ravel())))
+
+    def widened(self, variances: Floats | float) -> Self:
+        """The same weights once drift has added these variances."""
+        return self._replace(variances=self.variances + variances)
+
+    def whitened(self, belief: SquareRootGaussian) -> Whitened:
+        """`belief` in units that make these weights N(0, I). One that is fixed is 0."""
+        inverse = self.inverse_sds.ravel()
+        mean = inverse * (belief.mean - self.means.ravel())
+        return Whitened(mean, inverse[:, None] * belief.root)
+
+
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Independent weights: N(0, unit^2 variances[group]), but for the intercept's mean, `level`.
+    """Independent weights, measured in `unit`s from 0 or, for an intercept, from `level`.
 
-    There may be any number of groups. Their variances follow the evidence, pulled toward `starts`;
-    under a fixed prior that is None, and they stay as they are.
+    The automatic prior is not Gaussian (see `shrinkage`), and `means` and `variances` are the
+    Gaussians that stand for it. They cover the weights that there were at the last tuning: first
+    the `ordinary` ones, then the grouped levels. A later weight has a mean of 0, and the variance
+    of its column's new levels or else of its kind. A fixed prior has no `medians`, and no tuning.
     """
 
-    variances: Vector
-    starts: Vector | None
+    blocks: int
+    by_kind: Vector
+    medians: Vector | None
     level: float = 0.0
     unit: float = 1.0
-
-    def of(self, groups: Indices) -> Vector:
-        """The variances of weights in these groups."""
-        return (self.unit**2 * self.variances)[groups]
+    by_column: dict[int, float] = field(default_factory=dict)
+    means: Matrix = field(default_factory=lambda: NO_MATRIX)
+    variances: Matrix = field(default_factory=lambda: NO_MATRIX)
+    ordinary: int = 0
+    # The log evidence under the automatic prior, less that under those Gaussians.
+    log_correction: float = 0.0
 
     @property
     def of_new_weight(self) -> float:
         """The variance of a weight that no row has reached, which is an indicator's until then."""
-        return self.unit**2 * float(self.variances[INDICATORS])
+        return self.unit**2 * float(self.by_kind[INDICATORS])
 
-    def means(self, groups: Indices) -> Vector:
-        return self.level * (groups == INTERCEPTS)
+    def of_new_levels(self, columns: Indices) -> Vector:
+        """The variance of a new level in each of these columns, or of a new weight in none."""
+        kinds = np.where(columns == NO_COLUMN, INDICATORS, LEVELS)
+        return self.unit**2 * self._by_columns(columns, self.by_kind[kinds])
 
-    def belief(self, groups: Indices) -> SquareRootGaussian:
-        return SquareRootGaussian(self.means(groups), np.diag(np.sqrt(self.of(groups))))
+    def _by_columns(self, columns: Indices, otherwise: Floats) -> Vector:
+        table = np.full(max(columns.max(initial=0), *self.by_column, 0) + 2, np.nan)
+        table[list(self.by_column)] = list(self.by_column.values())
+        return np.where(np.isnan(table[columns]), otherwise, table[columns])
 
-    def inverse_sds(self, groups: Indices) -> Vector:
-        """1 / standard deviation for each weight, or 0 for one that this prior fixes."""
-        variances = self.of(groups)
-        return np.where(variances > 0, variances, np.inf) ** -0.5
+    def of(self, roles: Roles) -> Independent:
+        """The prior of weights that have these roles."""
+        means, variances = self._standard(roles)
+        centres = self.level * (roles.kinds == INTERCEPTS)
+        return Independent(centres + self.unit * means, self.unit**2 * variances)
 
-    def whitened(self, groups: Indices, belief: SquareRootGaussian) -> Whitened:
-        """`belief` in units that make this prior N(0, I). A weight that it fixes is 0."""
-        inverse = self.inverse_sds(groups)
-        mean = inverse * (belief.mean - self.means(groups))
-        return Whitened(mean, inverse[:, None] * belief.root)
+    def _standard(self, roles: Roles) -> Independent:
+        """The same, in this prior's own units."""
+        means, variances = np.zeros((2, self.blocks, len(roles.kinds)))
+        variances[:] = self._by_columns(roles.columns, self.by_kind[roles.kinds])
+        levels = slice(roles.ordinary, roles.ordinary + self.means.shape[1] - self.ordinary)
+        for whole, tuned in ((means, self.means), (variances, self.variances)):
+            if tuned.size:
+                whole[:, : self.ordinary] = tuned[:, : self.ordinary]
+                whole[:, levels] = tuned[:, self.ordinary :]
+        return Independent(means, variances)
 
-    def refitted(self, groups: Indices, means: Vector, determined: Vector) -> Self:
-        """MacKay's step toward the greatest evidence, given the posterior's whitened `means`.
+    def reordered(self, roles: Roles, order: Indices, ordinary: int) -> Self:
+        """The prior once weights of these roles are in a new `order`, with so many `ordinary`."""
+        means, variances = self._standard(roles)
+        return replace(
+            self, means=means[:, order], variances=variances[:, order], ordinary=ordinary
+        )
 
-        `determined` is 1 - posterior variance / prior variance, which says how well the rows
-        determine each weight. A group's variance becomes sum(mean^2) / sum(determined).
+    def untuned(self) -> Self:
+        """The prior with one variance for each kind of weight."""
+        return type(self)(self.blocks, self.by_kind, self.medians, self.level, self.unit)
+
+    def distance(self, earlier: Self) -> float:
+        """The most that a step has moved a weight's mean, in deviations, or its log variance."""
+        moves = abs(self.means - earlier.means) / np.sqrt(self.variances)
+        return float(
+            np.maximum(moves, abs(np.log(self.variances / earlier.variances))).max(initial=0)
+        )
+
+    def refitted(
+        self, roles: Roles, white_means: Matrix, shares: Matrix, drifted: Floats | float
+    ) -> Self:
+        """A step toward the Gaussians that best stand for the automatic prior, given a posterior.
+
+        That posterior's means are in this prior's deviations, and its variances are `shares` of
+        this prior's, once `drifted` has been added to those.
         """
-        if self.starts is None:
+        if self.medians is None:
             return self
-        squares = self.variances * np.bincount(groups, means**2, len(self.starts))
-        counts = np.bincount(groups, determined, len(self.starts)) + _PSEUDO_WEIGHTS
-        return replace(self, variances=(squares + _PSEUDO_WEIGHTS * self.starts) / counts)
-
-
-class RowsFactor(NamedTuple):
-    """What the rows say: a `Factor` in u, with the base whose weights are mean + root u.
-
-    For a Normal y, `misfit` is the sum of squared residuals at u = 0, over the noise variance.
-    """
-
-    base: SquareRootGaussian
-    precision: Matrix
-    shift: Vector
-    misfit: float
-
-    @classmethod
-    def within(cls, posterior: Dense, prior: Prior, groups: Indices, chi_square: float) -> Self:
-        """posterior / prior. `chi_square` is the misfit plus the mean's squared prior distance."""
-        base = SquareRootGaussian.of(posterior)
-        mean, root = prior.whitened(groups, base)
-        misfit = chi_square - float(mean @ mean)
-        return cls(base, np.eye(len(mean)) - root.T @ root, root.T @ mean, misfit)
-
-    def about(self, base: SquareRootGaussian, matrix: Matrix) -> Self:
-        """The same factor about a new base. `matrix` takes its weights to the old one's."""
-        old, new = self.base, mapped(base, matrix)
-        u = np.linalg.solve(old.root, new.mean - old.mean)
-        root = np.linalg.solve(old.root, new.root)
-        shift = self.shift - self.precision @ u
-        misfit = self.misfit - float((self.shift + shift) @ u)
-        return type(self)(base, root.T @ self.precision @ root, root.T @ shift, misfit)
-
-    def misfit_at(self, u: Vector) -> float:
-        """The `misfit` of other weights than the base's mean."""
-        return max(self.misfit - float((2 * self.shift - self.precision @ u) @ u), 0)
-
-    def raised(self, power: float) -> Self:
-        """The factor of a Normal y's rows, when the noise variance is divided by `power`."""
-        return type(self)(
-            self.base, power * self.precision, power * self.shift, power * self.misfit
-        )
-
-    def cleaned(self) -> Self:
-        """The factor without its rounding, which a far smaller noise would take for data."""
-        strengths, axes = np.linalg.eigh(self.precision)
-        real = strengths > 1e-13 * max(strengths[-1], 1)
-        axes, strengths = axes[:, real], strengths[real]
-        return self._replace(precision=axes * strengths @ axes.T, shift=axes @ (self.shift @ axes))
-
-
-class Spread(NamedTuple):
-    """The total weight of a Normal y's rows, and its size about the prior's level."""
-
-    weight: float
-    size: float
-
-
-class Product(NamedTuple):
-    """A prior times the rows' factor. `white_mean` is its mean in the prior's deviations."""
-
-    belief: SquareRootGaussian
-    white_mean: Vector
-    misfit: float
-
-    @property
-    def chi_square(self) -> float:
-        """The misfit at the mean, plus the mean's squared distance from the prior's."""
-        return self.misfit + float(self.white_mean @ self.white_mean)
-
-
-@dataclass(frozen=True, eq=False)
-class Exchange:
-    """A prior to give some rows, whose factor is that under this `noise`."""
-
-    rows: RowsFactor
-    prior: Prior
-    groups: Indices
-    noise: float
-
-    def change(self) -> Factor:
-        """The posterior under this prior, divided by the base of the rows' factor."""
-        precision, shift = self._posterior_factor()
-        return Factor(precision - np.eye(len(shift)), shift)
-
-    def product(self) -> Product:
-        """The posterior under this prior."""
-        base, (precision, shift) = self.rows.base, self._posterior_factor()
-        root_u = inverse_root(precision)
-        u = root_u @ (root_u.T @ shift)
-        # `Whitened(u, root_u).over(base)`, in half the time, since root_u is triangular.
-        move, root = base.root @ u, blas.dtrmm(1.0, root_u, base.root.T, trans_a=True).T
-        gap = base.mean - self.prior.means(self.groups)
-        white_mean = self.prior.inverse_sds(self.groups) * (gap + move)
-        return Product(
-            SquareRootGaussian(base.mean + move, root), white_mean, self.rows.misfit_at(u)
-        )
-
-    def _posterior_factor(self) -> Factor:
-        mean, root = self.prior.whitened(self.groups, self.rows.base)
-        # Directions of u that move no weight, under a prior variance of 0, get a unit precision.
-        pinned = np.diag(~root.any(axis=0))
-        return Factor(self.rows.precision + root.T @ root + pinned, self.rows.shift - root.T @ mean)
-
-    def tuned(self, rounds: int, spread: Spread | None = None) -> Self:
-        """The exchange after so many steps of the prior toward the greatest evidence.
-
-        The noise moves too if the `spread` of a Normal y is given. It becomes the sum of squared
-        residuals over the rows that are left once the weights are determined.
-        """
-        exchange = self
-        for _ in range(rounds):
-            exchange = exchange._improved(spread)
-        return exchange
-
-    def _improved(self, spread: Spread | None) -> Self:
-        product, inverse_sds = self.product(), self.prior.inverse_sds(self.groups)
-        root = product.belief.root
-        determined = np.maximum(1 - inverse_sds**2 * np.vecdot(root, root), 0) * (inverse_sds > 0)
-        prior = self.prior.refitted(self.groups, product.white_mean, determined)
-        if spread is None:
-            return replace(self, prior=prior)
-        freedom = max(spread.weight - determined.sum(), 0)
-        noise = _noise(self.noise * product.misfit, freedom, spread.size)
-        return replace(self, rows=self.rows.raised(self.noise / noise), prior=prior, noise=noise)
-
-
-def _noise(residual_squares: float, freedom: float, size: float) -> float:
-    # The size of y stands in for the noise until a few rows are left over to measure it.
-    doubt = np.exp(-freedom / 2)
-    noise = (residual_squares + doubt * size**2) / (freedom + doubt)
-    return float(max(noise, NOISE_FLOOR * size**2))
+        means, variances = self._standard(roles)
+        drifted = drifted / self.unit**2
+        total = variances + drifted
+        is_reached = shares < 1 - shrinkage.UNREACHED
+        precisions = is_reached * (1 / shares - 1) / total
+        shifts = precisions * means + is_reached * white_means / (shares * np.sqrt(total))
+        # What the rows say of a weight that has drifted is that much vaguer about its start.
+        dilution = 1 + precisions * drifted
+        evidence = shrinkage.Evidence(precisions / dilution, shifts / dilution, means, variances)
+        fitted = shrinkage.matched(evidence, roles, self.medians)
+        return replace(self, **fitted._asdict(), ordinary=roles.ordinary)

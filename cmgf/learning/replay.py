@@ -29,6 +29,7 @@ _MANY_WEIGHTS = 256  # past this a tuning, at d^3, costs more than the rows betw
 # The count grows by this factor between tunings, until the stream is long and it doubles.
 _GROWTH, _LONG_STREAM = 1.3, 2**14
 _FEWEST_REVISED = 8  # rows
+_PRIOR_GROWTH = 1.15  # the same, between tunings of the prior alone
 _SHORT_STREAM = 128  # until this count, no revision waits for a later tuning
 _WATCHED_FROM = 512  # until this one, tunings come too often to need a watch
 _RESCALING = 0.25  # a column's scale that changes by this share changes its prior too much to wait
@@ -50,7 +51,11 @@ class Replay(Retuning):
     inherited_error: SamplingError | None = None
 
     def without_rows(self) -> Self:
-        return replace(self, memory=None, recent=None, inherited_error=self.error)
+        return replace(super().without_rows(), memory=None, inherited_error=self.error)
+
+    def forget(self) -> None:
+        super().forget()
+        self.memory = self.error = None
 
     def reported(self, state: State) -> State:
         """The state to take intervals from, whose belief allows for the sample's error."""
@@ -102,7 +107,11 @@ class Replay(Retuning):
         speed = distance / max(count - self.tuned, 1)
         has_moved = watch is not None and watch.is_reached(distance)
         if watch and count == watch.next_look < self.next_tuning and not has_moved:
-            self.watch = watch.looking_again(state, distance, speed)
+            has_grown = count >= _PRIOR_GROWTH * self.rescaled
+            if has_grown and not (_is_wide(state) or self.can_wait(state)):
+                self._retune_between_revisions(state, watch)
+            assert self.watch
+            self.watch = self.watch.looking_again(state, distance, speed)
             return
 
         units, is_early = state.units, count < self.next_tuning
@@ -117,6 +126,13 @@ class Replay(Retuning):
             self._set_deadline(state, staleness)
             reach = reach_after(distance, staleness)
         self._plan(state, reach, speed)
+
+    def _retune_between_revisions(self, state: State, watch: Watch) -> None:
+        """The factors of a heavy-tailed prior go stale too, and cost far less to renew."""
+        units, before = state.units, state.dense.means[0]
+        super().tune(state)
+        self._rescale_errors(state, units)
+        self.watch = replace(watch, mean=watch.mean + state.dense.means[0] - before)
 
     def schedule(self, state: State, staleness: float) -> None:
         """Plan what follows a revision that was worth so many standard deviations, or a fit."""

@@ -62,11 +62,11 @@ def dense_parts(rows: Rows) -> Iterator[Rows]:
         yield replace(part, inputs=part.compressed.toarray())
 
 
-def chunks(rows: Rows, extra_numbers: int, fewest: int = 0) -> Iterator[Rows]:
+def chunks(rows: Rows, extra_numbers: int, fewest: int = 0, most: int = 2**62) -> Iterator[Rows]:
     """The rows in pieces that stay in the cache, when each row brings so many `extra_numbers`.
 
-    Only the last piece has under `fewest` rows.
+    Only the last piece has under `fewest` rows, and none has over `most`.
     """
     numbers = rows.inputs.size // max(len(rows), 1) + extra_numbers
-    size = max(_CHUNK_NUMBERS // max(numbers, 32), _FEWEST_CHUNK_ROWS, fewest)
+    size = min(max(_CHUNK_NUMBERS // max(numbers, 32), _FEWEST_CHUNK_ROWS, fewest), most)
     return (span(rows, start, start + size) for start in range(0, len(rows), size))

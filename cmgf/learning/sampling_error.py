@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from cmgf.arrays import Floats, Matrix
-from cmgf.learning.beliefs import Dense
+from cmgf.learning.factors import Dense
 from cmgf.learning.state import State
 from refimpl import Belief, Gaussian, SquareRootGaussian
 from refimpl.linalg import cholesky, solve
@@ -78,7 +78,7 @@ def within_prior(state: State, belief: Belief) -> Belief:
     be no Gaussian factor, and the prior's variance would grow at each tuning to follow its slope.
     """
     white = SquareRootGaussian.of(belief)
-    mean, root = state.prior.whitened(state.groups(), white)
+    mean, root = state.law().whitened(white)
     shares = root.T @ root  # of the belief's precision, that which is the prior's
     try:
         np.linalg.cholesky((1 + _ROUNDING) * np.eye(len(shares)) - shares)

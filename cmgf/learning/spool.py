@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
 from tempfile import SpooledTemporaryFile, gettempdir
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -14,14 +15,16 @@ from refimpl.model.rows import Rows
 _BYTES_IN_MEMORY = 2**25
 _RUN_NUMBERS, _SLICES = 2**20, 128
 
+Batch = TypeVar("Batch")
 
-class Spool(SpooledTemporaryFile):
+
+class Spool(SpooledTemporaryFile, Generic[Batch]):
     """Batches, each known by its position. A few megabytes of them never reach the disk."""
 
     def __init__(self) -> None:
         super().__init__(_BYTES_IN_MEMORY)
 
-    def put(self, rows: Rows) -> int:
+    def put(self, rows: Batch) -> int:
         position = self.seek(0, 2)
         try:
             self.write(pickle.dumps(rows, pickle.HIGHEST_PROTOCOL))
@@ -33,7 +36,7 @@ class Spool(SpooledTemporaryFile):
             raise OSError(f"cannot keep rows in {gettempdir()} ({error}): {cure}") from None
         return position
 
-    def get(self, position: int) -> Rows:
+    def get(self, position: int) -> Batch:
         self.seek(position)
         return pickle.load(self)
 
@@ -68,7 +71,7 @@ def shuffled(batches: Iterable[Rows]) -> Iterator[Rows]:
     if first is None or second is None:
         yield from [] if first is None else [first]
         return
-    with Spool() as spool:
+    with Spool[Rows]() as spool:
         places = []
         for run in chain([first, second], runs):
             edges = np.linspace(0, len(run), _SLICES + 1).astype(int)

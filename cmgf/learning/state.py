@@ -1,27 +1,36 @@
 """All that a model has learnt, apart from what its upkeep remembers."""
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from cmgf.arrays import Indices, Matrix, Vector
-from cmgf.features.encoder import Encoder
+from cmgf.features.encoder import Coded, Encoder, Roles
+from cmgf.features.quantiles import NumberStats
 from cmgf.features.scaling import Scaling
 from cmgf.features.stats import ColumnStats, Order
-from cmgf.kernel.buffers import NO_INDICES, NO_MATRIX
+from cmgf.kernel.buffers import NO_INDICES
+from cmgf.kernel.layout import FREQUENCY, NEAR_SHARE
 from cmgf.learning.beliefs import Beliefs, DenseBeliefs
 from cmgf.learning.clock import Clock
+from cmgf.learning.compact import CompactBeliefs
+from cmgf.learning.grouped.beliefs import GroupedBeliefs
 from cmgf.learning.options import Options
-from cmgf.learning.prior import Prior
+from cmgf.learning.prior import Independent, Prior
 from cmgf.responses.base import Response
 from refimpl import Family
+
+_FEWEST_WILD, _WILD_SHARE = 4, 1 / 200
 
 
 @dataclass(eq=False)
 class State:
-    """One or more members, each a belief with its own noise and its score of late.
+    """One or more members, each a belief with its own noise.
 
-    The kernel writes into `beliefs` and `scores`. Every other field is replaced, never changed.
+    `near_scores` say how well each has lately predicted the very next row, and `far_scores` how
+    well it has predicted rows further ahead. The kernel writes into `beliefs`, `near_scores` and
+    `wild_allowance`. Every other field is replaced, never changed.
     """
 
     options: Options
@@ -30,9 +39,10 @@ class State:
     prior: Prior
     beliefs: Beliefs
     noises: Vector
-    scores: Vector
+    far_scores: Vector
+    near_scores: Vector
     # For a dense belief, of every numeric column. A compact one scales only those it centres.
-    stats: ColumnStats = field(default_factory=lambda: ColumnStats.empty(0))
+    stats: NumberStats = field(default_factory=lambda: NumberStats.empty(0))
     scaling: Scaling = field(default_factory=lambda: Scaling.identity(NO_INDICES))
     target: ColumnStats = field(default_factory=lambda: ColumnStats.empty(1))
     order: Order = field(default_factory=Order)
@@ -40,16 +50,44 @@ class State:
     count: int = 0
     log_evidence: float = 0.0
     counts: Vector = field(default_factory=lambda: np.zeros(0))  # see `frequencies`
+    wild_rows: int = 0  # those whose sites were tempered
+    # How many more of them there may be before the scaling has to be looked at again.
+    wild_allowance: Indices = field(default_factory=lambda: np.array([_FEWEST_WILD]))
+
+    def draft(self) -> Self:
+        """A state that the kernel can change while this one is kept; see `Beliefs.draft`."""
+        written = {
+            "near_scores": self.near_scores.copy(),
+            "wild_allowance": self.wild_allowance.copy(),
+        }
+        return replace(self, beliefs=self.beliefs.draft(), **written)  # type: ignore[arg-type]
+
+    @property
+    def scores(self) -> Vector:
+        """The log of each member's share, up to a constant, for a row whose y may come late."""
+        return self.far_scores + NEAR_SHARE * self.near_scores
 
     @property
     def size(self) -> int:
-        """The number of weights."""
+        """The number of weights, without any grouped levels."""
         return self.encoder.size * self.response.blocks
 
     @property
     def dense(self) -> DenseBeliefs:
         """The beliefs, which the caller knows to be dense."""
         assert isinstance(self.beliefs, DenseBeliefs)
+        return self.beliefs
+
+    @property
+    def grouped(self) -> GroupedBeliefs:
+        """The beliefs, which the caller knows to be grouped."""
+        assert isinstance(self.beliefs, GroupedBeliefs)
+        return self.beliefs
+
+    @property
+    def correlated(self) -> DenseBeliefs | GroupedBeliefs:
+        """The beliefs, which the caller knows not to be compact."""
+        assert isinstance(self.beliefs, DenseBeliefs | GroupedBeliefs)
         return self.beliefs
 
     @property
@@ -68,19 +106,54 @@ class State:
         """M, such that dense weights under `scaling`, times M, are those in the user's units."""
         return self.encoder.change_of_scale(Scaling.identity(scaling.places), scaling)
 
-    def groups(self) -> Indices:
-        """Each weight's group in the prior."""
-        groups = self.encoder.groups(self.scaling)
-        return groups if self.response.blocks == 1 else np.tile(groups, self.response.blocks)
+    def roles(self) -> Roles:
+        """What each weight of a block is, for the prior."""
+        return self.encoder.roles(self.scaling)
+
+    def law(self) -> Independent:
+        """The prior of every weight."""
+        return self.prior.of(self.roles())
+
+    def scaled_columns(self) -> Indices:
+        """The numeric columns that the scaling and the statistics are of."""
+        numbers = self.encoder.numbers
+        return numbers.columns[np.searchsorted(numbers.places, self.scaling.places)]
+
+    def count_numbers(self, cells: Coded, weights: Vector) -> None:
+        """Add some rows to the statistics. A compact belief takes a missing number as a zero."""
+        if not self.encoder.is_compact:
+            self.stats = self.stats.updated(cells, weights, self.encoder.numbers.columns)
+            return
+        centred = cells[:, self.scaled_columns()]
+        centred = np.nan_to_num(centred) if isinstance(centred, np.ndarray) else centred.toarray()
+        self.stats = self.stats.updated(centred, weights)
+
+    def rescale(self, scaling: Scaling) -> Scaling:
+        """Adopt a scaling that suits the rows so far. Returns the old one, the beliefs' own."""
+        old, self.scaling = self.scaling, scaling
+        self.wild_allowance = np.array([_FEWEST_WILD + int(_WILD_SHARE * self.count)])
+        return old
+
+    def following_scaling(self) -> Scaling:
+        """The scaling that the statistics now call for."""
+        has_intercept = self.encoder.has_intercept
+        if not isinstance(self.beliefs, CompactBeliefs):
+            return self.scaling.following(self.stats, has_intercept)
+        magnitudes = self.beliefs.magnitudes(self.scaling.places)
+        as_given = self.scaling.divided(1 / magnitudes)
+        return as_given.following(self.stats, has_intercept).divided(magnitudes)
 
     def weights_in_use(self) -> int:
         """How many dense weights the rows have moved, which leaves out those of rows to come."""
-        has_moved = abs(self.dense.means[0]) > 1e-9 * np.sqrt(self.prior.of(self.groups()))
+        has_moved = abs(self.dense.means[0]) > 1e-9 * np.sqrt(self.law().variances.ravel())
         return int(np.count_nonzero(has_moved))
 
     def frequencies(self) -> Vector:
         """By place, the total weight of the rows that had each named level or missing cell."""
-        return np.pad(self.counts, (0, self.encoder.named - len(self.counts)))
+        counts = np.pad(self.counts, (0, self.encoder.named - len(self.counts)))
+        return (
+            np.append(counts, self.grouped.table[:, FREQUENCY]) if self.encoder.groups else counts
+        )
 
     def target_level(self) -> float:
         """The intercept that fits y best on its own."""
@@ -104,17 +177,4 @@ class State:
 
     def restart(self) -> None:
         """Put every member back at the prior."""
-        groups = self.encoder.groups(self.scaling)
-        self.beliefs = self.beliefs.restarted(self.prior.means(groups), self.prior.of(groups))
-
-
-@dataclass(frozen=True, eq=False)
-class Drift:
-    """In a unit of time, member m's weights gain the covariance rates[m] root' root.
-
-    A `root` of one row is a diagonal. With none, a compact belief's is the identity.
-    """
-
-    rates: Vector
-    root: Matrix = field(default_factory=lambda: NO_MATRIX)
-    elapsed: float = 0.0  # the time since the first row
+        self.beliefs = self.beliefs.restarted(self.law())

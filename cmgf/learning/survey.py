@@ -5,13 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from cmgf.kernel.layout import FREQUENCY
 from cmgf.learning import rereading
 from cmgf.learning.beliefs import DenseBeliefs
-from cmgf.learning.binding import designed
+from cmgf.learning.binding import tame
+from cmgf.learning.grouped.retuning import GroupedRetuning
 from cmgf.learning.learner import Learner
 from cmgf.learning.prior import NOISE_FLOOR
 from cmgf.learning.replay import Replay
 from cmgf.learning.rereading import Progress, Source
+from cmgf.learning.retuning import Retuning
 from cmgf.learning.rows import chunks, joined
 from cmgf.learning.spool import Spool, numbers_in
 from cmgf.learning.state import State
@@ -28,29 +31,37 @@ SMALL_SHARE = 1 / 2
 
 def sample_size(state: State) -> int:
     """The most rows that a fit starts from."""
-    return min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // state.size)
+    return min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // max(state.size, 1))
 
 
-def begin(learner: Learner) -> Replay:
+def begin(learner: Learner) -> Replay | GroupedRetuning:
     """Set the scaling, the prior and the noise from the statistics of all the rows.
 
     Returns the learner's upkeep, for the passes to fill.
     """
-    state, replay = learner.state, Replay()
-    state.scaling = state.scaling.following(state.stats, state.encoder.has_intercept)
+    state, frequencies = learner.state, learner.state.frequencies()
+    upkeep = (GroupedRetuning if state.encoder.groups else Replay)(rescaled=state.count)
+    state.rescale(state.following_scaling())
     if state.lacks_unit:
         state.prior = replace(state.prior, level=state.target_level())
     state.prior = state.centred_prior()
     state.restart()
+    if state.encoder.groups:
+        state.grouped.table[:, FREQUENCY] = frequencies[state.encoder.size :]
     if state.response.is_gaussian:
         state.noises = np.array([state.target_unit() ** 2 or NOISE_FLOOR])
-    learner.upkeep = replay
-    return replay
+    learner.upkeep = upkeep
+    return upkeep
+
+
+def needs_start(state: State) -> bool:
+    """Whether the passes are to start from the mode of a sample."""
+    return not (state.response.is_gaussian or state.encoder.groups)
 
 
 def start_at_mode(state: State, sample: NewtonSource) -> None:
     """Give the state the Laplace posterior of the sample, under its present prior."""
-    prior = state.prior.belief(state.groups())
+    prior = state.law().belief()
     mode = find_mode(sample, prior, NEAR, START_STEPS)
     state.beliefs = DenseBeliefs.of(state.response.blocks, [mode.fit.over(prior)])
 
@@ -58,7 +69,7 @@ def start_at_mode(state: State, sample: NewtonSource) -> None:
 class Survey:
     """Gathers the statistics of the rows, a sample, and all of them if there is `room`."""
 
-    def __init__(self, learner: Learner, store: Spool, room: int) -> None:
+    def __init__(self, learner: Learner, store: Spool[Rows], room: int) -> None:
         self.learner, self.store, self.room = learner, store, room
         self.kept: list[int] = []
         self.sample: list[Rows] = []
@@ -83,18 +94,18 @@ class Survey:
 
     def fit(self, source: Source, progress: Progress) -> int:
         """Give the learner the posterior of all the rows. Returns the passes that it took."""
-        state, replay = self.learner.state, begin(self.learner)
-        if not state.response.is_gaussian:
-            self._start(replay, joined(self.sample))
-        replay.schedule(state, 0.0)
+        state, upkeep = self.learner.state, begin(self.learner)
+        if needs_start(state):
+            self._start(upkeep, joined(self.sample))
+        upkeep.schedule(state, 0.0)
         if self.room >= 0:
             source = partial(map, self.store.get, self.kept)
         tolerance = rereading.tolerance_of(state)
-        return rereading.fit_here(state, replay, source, state.count, progress, tolerance)
+        return rereading.fit_here(state, upkeep, source, state.count, progress, tolerance)
 
-    def _start(self, replay: Replay, sample: Rows) -> None:
+    def _start(self, upkeep: Retuning, sample: Rows) -> None:
         """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
         state = self.learner.state
-        start_at_mode(state, NewtonBatch(state.family, designed(state, sample)))
+        start_at_mode(state, NewtonBatch(state.family, tame(state, sample)))
         if self.share < SMALL_SHARE:
-            rereading.fit_here(state, replay, lambda: [sample], len(sample), lambda *_: None, ROUGH)
+            rereading.fit_here(state, upkeep, lambda: [sample], len(sample), lambda *_: None, ROUGH)

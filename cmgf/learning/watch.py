@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from cmgf.arrays import Vector
-from cmgf.learning.beliefs import Dense
+from cmgf.learning.factors import Dense
 from cmgf.learning.sampling_error import solved
 from cmgf.learning.state import State
 

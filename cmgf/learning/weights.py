@@ -5,12 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from cmgf.arrays import Array3, Array4, Floats, Indices, Matrix, Vector
-from cmgf.learning.beliefs import CompactBeliefs, Dense, LowRankBeliefs, mapped, positions
+from cmgf.kernel.layout import SHARED
+from cmgf.learning.beliefs import positions
 from cmgf.learning.centring import Centring
+from cmgf.learning.compact import CompactBeliefs, LowRankBeliefs
+from cmgf.learning.factors import Dense, mapped
+from cmgf.learning.grouped.factors import Grouped
 from cmgf.learning.state import State
+from cmgf.limits import MAX_WEIGHTS
 from refimpl import Belief, DiagonalGaussian, Gaussian, LowRankGaussian
 
 _MOST_AT_ONCE = 2**22  # numbers in a product with the covariance
@@ -35,6 +41,10 @@ class Weights(ABC):
     def centred(self, centring: Centring, places: Indices) -> Belief:
         """The belief about the centred weights at some places, block by block."""
 
+    def correlated(self, centring: Centring, places: Indices) -> Belief:
+        """`centred`, at any cost for the correlations."""
+        return self.centred(centring, places)
+
     @abstractmethod
     def projected(self, inputs: Matrix) -> Array4:
         """The predictors' covariance, (blocks, rows, blocks, rows), for (rows, span) inputs."""
@@ -49,17 +59,36 @@ class Weights(ABC):
 
     def at(self, places: Indices) -> Indices:
         """Where some places are in the span."""
-        is_whole = len(self.span) == self.state.encoder.size
+        is_whole = len(self.span) == self.state.encoder.total_size
         return places if is_whole else np.searchsorted(self.span, places)
 
     def centred_means(self, centring: Centring, places: Indices) -> Matrix:
         """The means of `centred`, (blocks, places), which need no covariance."""
         return centring.applied(self.means[..., None])[:, self.at(places), 0]
 
+    def _dense_centred(self, belief: Dense, centring: Centring, places: Indices) -> Gaussian:
+        """`centred`, given the spread of all the blocks' weights in the user's units."""
+        blocks, size = self.state.response.blocks, len(self.span)
+
+        def centre(matrix: Matrix) -> Matrix:
+            by_block = centring.applied(matrix.reshape(blocks, size, -1))
+            return by_block[:, places].reshape(-1, matrix.shape[1])
+
+        if isinstance(belief, Gaussian):
+            covariance = centre(centre(belief.covariance).T)
+        else:
+            root = centre(belief.root)
+            covariance = root @ root.T
+        means = self.centred_means(centring, places)
+        return Gaussian(means.ravel(), (covariance + covariance.T) / 2)
+
 
 def weights_of(state: State, places: Indices) -> Weights:
     """The belief about the weights at these places, and at any others that centring them needs."""
     encoder, beliefs = state.encoder, state.beliefs
+    best = int(np.argmax(state.scores))
+    if encoder.groups:
+        return GroupedWeights(state, np.arange(encoder.total_size), best)
     if not isinstance(beliefs, CompactBeliefs):
         return DenseWeights(state, np.arange(encoder.size))
     if len(places) == encoder.size:
@@ -68,7 +97,6 @@ def weights_of(state: State, places: Indices) -> Weights:
         span = np.union1d(places, np.append(0, state.scaling.places))
     else:
         span = np.append(np.arange(encoder.named), np.sort(places[places >= encoder.named]))
-    best = int(np.argmax(state.scores))
     if isinstance(beliefs, LowRankBeliefs):
         return LowRankWeights(state, span, beliefs, best)
     return DiagonalWeights(state, span, beliefs, best)
@@ -107,20 +135,7 @@ class DenseWeights(Weights):
         return mean.reshape(-1, len(self.span)) @ self._to_users_units
 
     def centred(self, centring: Centring, places: Indices) -> Gaussian:
-        blocks, size = self.state.response.blocks, len(self.span)
-
-        def centre(matrix: Matrix) -> Matrix:
-            by_block = centring.applied(matrix.reshape(blocks, size, -1))
-            return by_block[:, places].reshape(-1, matrix.shape[1])
-
-        belief = mapped(self._mixed(), self._to_users_units.T)
-        if isinstance(belief, Gaussian):
-            covariance = centre(centre(belief.covariance).T)
-        else:
-            root = centre(belief.root)
-            covariance = root @ root.T
-        means = self.centred_means(centring, places)
-        return Gaussian(means.ravel(), (covariance + covariance.T) / 2)
+        return self._dense_centred(mapped(self._mixed(), self._to_users_units.T), centring, places)
 
     def projected(self, inputs: Matrix) -> Array4:
         blocks = self.state.response.blocks
@@ -165,6 +180,40 @@ class IndependentBlocks(Weights):
     def projected(self, inputs: Matrix) -> Array4:
         within = inputs @ self.covariance_times(inputs.T)
         return np.einsum("krs,kl->krls", within, np.eye(len(within)))
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedWeights(IndependentBlocks):
+    """One member of a grouped belief."""
+
+    member: int
+
+    @cached_property
+    def _belief(self) -> Grouped:
+        matrix = self.state.to_users_units(self.state.units)
+        belief = self.state.grouped.member(self.member).mapped(matrix.T)
+        return belief._replace(diagonal=belief.diagonal + self.state.grouped.table[:, SHARED])
+
+    @property
+    def code_means(self) -> Matrix:
+        return self._belief.means
+
+    @property
+    def variances(self) -> Matrix:
+        return self._belief.variances
+
+    def covariance_times(self, thin: Matrix) -> Array3:
+        belief, (ordinary, levels) = self._belief, np.split(thin, [self.state.encoder.size])
+        whitened = belief.root.mT @ ordinary + belief.couplings.mT @ levels
+        of_levels = belief.couplings @ whitened + belief.diagonal[..., None] * levels
+        return np.concatenate([belief.root @ whitened, of_levels], axis=1)
+
+    def correlated(self, centring: Centring, places: Indices) -> Belief:
+        """The covariance is written out if a dense model could have held it."""
+        if self.means.size > MAX_WEIGHTS:
+            return self.centred(centring, places)
+        covariance = block_diag(*self.covariance_times(np.eye(len(self.span))))
+        return self._dense_centred(Gaussian(self.means.ravel(), covariance), centring, places)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,8 +35,8 @@ class Response(ABC):
     # Whether y is Normal with such a noise. Its sites are then exact, and it scales the prior.
     is_gaussian: ClassVar[bool] = False
     has_log_link: ClassVar[bool] = False
-    # Where the automatic prior's variances start, for each of the groups in `features.terms`.
-    starting_variances: ClassVar[tuple[float, ...]] = (1.0, 0.1, 0.1)
+    # Where the automatic prior's median variances start, for each kind in `features.terms`.
+    starting_variances: ClassVar[tuple[float, ...]] = (1.0, 0.1, 0.25, 0.1)
     # The prior variance of a row's predictor, which a compact belief shares among its non-zeros.
     predictor_variance: ClassVar[float] = 1.0
 

@@ -18,7 +18,7 @@ class Classes(Response):
     """Labels: two share one logistic predictor, and three or more have a softmax."""
 
     labels: Labels
-    starting_variances = (2.0, 0.15, 0.15)
+    starting_variances = (2.0, 0.15, 0.7, 0.25)
     predictor_variance = 3.0
 
     @property
@@ -47,7 +47,7 @@ class Classes(Response):
     def shaped(self, expected: Floats) -> Floats:
         """Each class's probability, (rows, classes), in the sorted order of the labels."""
         if self.blocks > 1:
-            return expected
+            return np.minimum(expected, 1)  # a mixture can be rounded past that
         by_code = 1 - expected[:, 0], expected[:, 0]
         return np.stack([by_code[code] for code in self.labels.order], axis=1)
 

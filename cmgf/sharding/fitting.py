@@ -48,7 +48,7 @@ def fit_shards(
     Parameters
     ----------
     estimator : OnlineClassifier or OnlineRegressor
-        It has no drift, and its `covariance` is "auto" or "dense".
+        It has no drift, and its `covariance` is "auto", "dense" or "grouped".
     shards : iterable
         A name for each shard, such as its path.
     read : callable
@@ -82,8 +82,8 @@ def fit_shards(
     if not parts:
         raise InputError("there are no shards to fit")
     own = check_shardable(estimator)
-    # The workers pick no rows for replay, and never turn to a compact covariance.
-    intake = replace(estimator._intake(None), options=replace(own, replay=0, covariance="dense"))
+    # The workers pick no rows for replay. Until they have been counted, all levels are grouped.
+    intake = replace(estimator._intake(None), options=replace(own, replay=0, covariance="grouped"))
     job = Job(read, intake, classes)
     if intake.response.labels and classes is None:
         found: set[Label] = _total(client, set.union, tasks.find_classes, job, parts)
@@ -92,9 +92,10 @@ def fit_shards(
         intake.response = intake.response.coded(np.zeros(0), classes)[0]
     with dense_only():
         seen = _total(client, summaries.added, tasks.summarise, job, parts)
-    if seen is None:
-        raise InputError("the shards hold no rows, or only rows of zero weight")
-    learner = seen.learner(own, intake.response)
+        if seen is None:
+            raise InputError("the shards hold no rows, or only rows of zero weight")
+        learner = seen.learner(own, intake.response)
+    intake.options = replace(intake.options, covariance="dense")  # so the form stays as it is now
     with threads.suited(learner.state.size):
         passes = _fit(client, job, learner, parts, progress or (lambda *_: None))
     with estimator._lock:
@@ -122,9 +123,10 @@ class _Workers:
 
     def current_job(self) -> Job:
         """The job with the state in it. A request has the belief, so the state leaves it out."""
-        dense = self.state.dense
-        no_members = replace(dense, means=dense.means[:0], matrices=dense.matrices[:0])
-        light = replace(self.state, beliefs=no_members, options=self.job.intake.options)
+        state, options = self.state, self.job.intake.options
+        light = replace(
+            state, beliefs=state.correlated.hollow(), prior=state.prior.untuned(), options=options
+        )
         return replace(self.job, intake=replace(self.job.intake, draft=Learner(light, Replay())))
 
     def each(self, task: Callable, given: object, *own: Sequence[object]) -> list[Future]:
@@ -144,6 +146,7 @@ class _Samples(NewtonSource):
         sums = self.workers.each(tasks.expand, belief, self.parts)
         totals: Totals = scheduling.total(self.workers.client, Totals.plus, sums)
         self.count = totals.rows
+        assert isinstance(totals.factor, Factor)
         return totals.evidence, totals.factor
 
     def log_likelihood(self, weights: Vector, move: Vector) -> float:
@@ -180,20 +183,20 @@ def _fit(
     client: Client, job: Job, learner: Learner, shards: list[Shard], progress: Progress
 ) -> int:
     """The steps of `Survey.fit`, on a learner that has the statistics of all the shards."""
-    state, replay = learner.state, survey.begin(learner)
+    state, upkeep = learner.state, survey.begin(learner)
     share = min(survey.sample_size(state) / state.count, 1)
     workers = _Workers(client, replace(job, share=share), state)
     progress(0, state.count, np.inf)
     parts: Sequence[Shard | Future] = shards
-    if not state.response.is_gaussian:
+    if survey.needs_start(state):
         drawn = scheduling.each(client, tasks.draw, workers.current_job(), shards)
         samples = _Samples(workers, drawn)
         survey.start_at_mode(state, samples)
         if share < survey.SMALL_SHARE:
             on_samples = _Passes(workers, samples.parts, lambda *_: None)
-            rereading.fit(state, replay, on_samples, samples.count, survey.ROUGH)
+            rereading.fit(state, upkeep, on_samples, samples.count, survey.ROUGH)
         if share == 1:
             parts = samples.parts  # they hold every row, so no shard need be read again
-    replay.schedule(state, 0.0)
+    upkeep.schedule(state, 0.0)
     on_all = _Passes(workers, parts, progress)
-    return rereading.fit(state, replay, on_all, state.count, rereading.tolerance_of(state))
+    return rereading.fit(state, upkeep, on_all, state.count, rereading.tolerance_of(state))

@@ -7,8 +7,8 @@ from cmgf.learning.options import Options
 from refimpl import InputError, LimitError
 
 _DENSE_ONLY = (
-    "shards need a dense covariance. A diagonal or low-rank belief drops correlations after every "
-    "row, so it is no product of the prior and a factor for each shard"
+    "shards need a dense or grouped covariance. A diagonal or low-rank belief drops correlations "
+    "after every row, so it is no product of the prior and a factor for each shard"
 )
 
 
@@ -20,7 +20,7 @@ def check_shardable(estimator: object) -> Options:
             "a model with drift cannot be fitted in shards: its weights follow the rows in their "
             "order, and shards are learnt side by side. Leave drift at 0, or fit in one process"
         )
-    if options.covariance not in ("auto", "dense"):
+    if options.covariance not in ("auto", "dense", "grouped"):
         raise InputError(f"covariance is {options.covariance!r}, but {_DENSE_ONLY}")
     return options
 

@@ -7,8 +7,12 @@ import numpy as np
 
 from cmgf.arrays import Indices, Vector
 from cmgf.features.encoder import Encoder, NewWeights
+from cmgf.features.groups import Groups
+from cmgf.features.quantiles import NumberStats
 from cmgf.features.stats import ColumnStats, Order
-from cmgf.learning.intake import check_dense
+from cmgf.kernel.layout import FREQUENCY
+from cmgf.learning.grouped.regrouping import crowded, regroup
+from cmgf.learning.intake import check_room
 from cmgf.learning.learner import Learner
 from cmgf.learning.options import Options
 from cmgf.learning.state import State
@@ -21,9 +25,8 @@ class Summary:
     """`first` names the first of the shards. `stats` are those of the encoder's numbers."""
 
     first: str
-    blocks: int
     encoder: Encoder
-    stats: ColumnStats
+    stats: NumberStats
     target: ColumnStats
     order: Order
     count: int
@@ -31,10 +34,10 @@ class Summary:
 
     @classmethod
     def of(cls, name: str, state: State) -> Self:
-        """The summary of the rows that a state has seen. It holds none of their labels."""
+        """The summary of the rows that a state has seen. It holds none of their cells or labels."""
         order = replace(state.order, last=None)
-        parts = state.encoder, state.stats, state.target, order, state.count
-        return cls(name, state.response.blocks, *parts, state.frequencies())
+        parts = state.encoder, state.stats.without_values(), state.target, order, state.count
+        return cls(name, *parts, state.frequencies())
 
     def plus(self, other: Self) -> Self:
         """The summary of both, with the columns in the order of this one."""
@@ -45,18 +48,18 @@ class Summary:
                     f"column {ours.column_name(column)!r} holds numbers in some shards and text in "
                     f"others, from {other.first} on: give it one type in all of them"
                 )
-        levels = {column: set(term.by_name) for column, term in ours.levels.items()}
-        for their_column, term in theirs.levels.items():
+        levels = {column: set(term.by_name) for column, term in ours.categories.items()}
+        for their_column, term in theirs.categories.items():
             levels.setdefault(int(at[their_column]), set()).update(term.by_name)
         numbers = np.union1d(ours.numbers.columns, at[theirs.numbers.columns])
         missing = np.union1d(ours.missing.columns, at[theirs.missing.columns])
         new = NewWeights(
             numbers, {column: sorted(levels[column]) for column in sorted(levels)}, missing
         )
-        both = Encoder(ours.width, ours.names, ours.has_intercept).extended(new)
-        check_dense(both, self.blocks)
+        groups = Groups({}, {}).extended({column: [] for column in new.levels})
+        both = Encoder(ours.width, ours.names, ours.has_intercept, groups=groups).extended(new)
 
-        def placed(stats: ColumnStats, columns: Indices) -> ColumnStats:
+        def placed(stats: NumberStats, columns: Indices) -> NumberStats:
             return stats.placed(np.searchsorted(numbers, columns), len(numbers))
 
         stats = placed(self.stats, ours.numbers.columns)
@@ -74,10 +77,10 @@ class Summary:
 
     def _counts_in(self, both: Encoder, columns: Indices) -> Vector:
         """The counts at the places of an encoder in which our columns are these."""
-        counts, missing = np.zeros(both.named), self.encoder.missing
+        counts, missing = np.zeros(both.total_size), self.encoder.missing
         counts[both.layout.missing_places[columns[missing.columns]]] = self.counts[missing.places]
-        for column, term in self.encoder.levels.items():
-            places = both.levels[int(columns[column])].by_name
+        for column, term in self.encoder.categories.items():
+            places = both.categories[int(columns[column])].by_name
             counts[[places[name] for name in term.by_name]] = self.counts[term.places]
         return counts
 
@@ -96,14 +99,22 @@ class Summary:
 
     def learner(self, options: Options, response: Response) -> Learner:
         """The learner that one process would have after a look at all the rows."""
-        encoder = self.encoder
-        learner = Learner.starting(options, response, encoder.width, encoder.names)
+        seen, blocks = self.encoder, response.blocks
+        learner = Learner.starting(options, response, seen.width, seen.names)
+        if (columns := crowded(options, blocks, seen.width, seen.level_counts)) is not None:
+            regroup(learner, columns)
+        levels = {column: sorted(term.by_name) for column, term in sorted(seen.categories.items())}
+        new = NewWeights(seen.numbers.columns, levels, seen.missing.columns)
+        encoder = learner.state.encoder.extended(new)
+        check_room(encoder, blocks, 1)
         typical = np.zeros((1, encoder.width))
-        typical[0, encoder.numbers.columns] = self.stats.mean
+        typical[0, encoder.numbers.columns] = self.stats.usual().stats.mean
         learner.grow(encoder, typical)
-        state = learner.state
+        state, counts = learner.state, self._counts_in(encoder, np.arange(seen.width))
         state.stats, state.target, state.order = self.stats, self.target, self.order
-        state.count, state.counts = self.count, self.counts
+        state.count, state.counts = self.count, counts[: encoder.size]
+        if encoder.groups:
+            state.grouped.table[:, FREQUENCY] = counts[encoder.size :]
         return learner
 
 

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from cmgf.arrays import Vector
 from cmgf.learning import passes, threads
-from cmgf.learning.binding import designed
+from cmgf.learning.binding import tame
 from cmgf.learning.intake import Batches, Intake
-from cmgf.learning.passes import Pass, Step, Totals
+from cmgf.learning.passes import Step, Totals
+from cmgf.learning.rereading import pass_of
 from cmgf.learning.rows import chunks, joined
 from cmgf.responses.labels import Label
 from cmgf.sharding.summaries import Summary
@@ -51,15 +52,13 @@ class Job:
 
     def draft(self) -> Intake:
         """An intake for one task, since the threads of a worker share this job."""
-        return replace(self.intake, draft=self.intake.draft and self.intake.draft.draft())
+        known = self.intake.draft
+        return replace(self.intake, draft=known and known.draft(), is_closed=known is not None)
 
     def rows(self, shard: Shard, intake: Intake) -> Iterator[Rows]:
         """The shard's rows of positive weight."""
-        known = self.intake.draft
         with shard.blamed():
             for rows in intake.read(self.read(shard.name), self.classes):
-                if known and intake.learner.state.encoder.size != known.state.encoder.size:
-                    raise InputError("it has changed since it was first read")
                 yield rows if rows.weights is None else rows[rows.weights > 0]
 
 
@@ -138,7 +137,7 @@ def log_likelihoods(request: Request[tuple[Vector, Vector]], samples: list[Sampl
 def _newton_batches(job: Job, sample: Sample) -> Iterator[NewtonBatch]:
     state = job.intake.learner.state
     for rows in passes.pieces(state, sample.rows(job)):
-        yield NewtonBatch(state.family, designed(state, rows))
+        yield NewtonBatch(state.family, tame(state, rows))
 
 
 def revise(request: Request[Step], part: Shard | Sample, sites: bytes) -> tuple[Totals, bytes]:
@@ -146,8 +145,8 @@ def revise(request: Request[Step], part: Shard | Sample, sites: bytes) -> tuple[
     job, step = request.job, request.given
     state, store = job.intake.learner.state, io.BytesIO(sites)
     batches = part.rows(job) if isinstance(part, Sample) else job.rows(part, job.draft())
-    with threads.suited(len(step.belief.mean)):
-        current = Pass(state, step, store)
+    with threads.suited(state.size):
+        current = pass_of(state, step, store)
         for rows in passes.pieces(state, batches):
             current.add(rows)
-    return current.totals, store.getvalue()
+    return current.totals(), store.getvalue()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cmgf.features.encoder import Encoder
+from cmgf.features.groups import Groups
 from cmgf.features.terms import Hashed, Levels, Missing, Numbers
 from cmgf.storage.archive import Document
 from cmgf.storage.checking import places, whole
@@ -15,6 +16,8 @@ def described(encoder: Encoder) -> Document:
         "width": encoder.width,
         "names": encoder.names,
         "buckets": encoder.buckets,
+        "groups": encoder.groups
+        and [_described_group(encoder.groups, column) for column in encoder.groups.counts],
     }
     if encoder.names is None:
         return document
@@ -27,12 +30,36 @@ def described(encoder: Encoder) -> Document:
     return document | {"first_bucket": encoder.hashed.start if encoder.hashed else None}
 
 
+def _described_group(groups: Groups, column: int) -> Document:
+    levels = dict(groups.levels(column))
+    return {
+        "column": column,
+        "names": list(levels),
+        "rows": np.fromiter(levels.values(), float, len(levels)),
+    }
+
+
+def _groups(documents: list[Document], width: int) -> Groups:
+    by_name = {}
+    for each in documents:
+        (column,) = places([each["column"]], width).tolist()
+        rows = places(each["rows"], 2**62)
+        by_name[column] = dict(zip(map(str, each["names"]), rows.tolist(), strict=True))
+    rows = np.sort([row for levels in by_name.values() for row in levels.values()])
+    if not np.array_equal(rows, np.arange(len(rows))):
+        raise ValueError("its grouped levels do not fill its table")
+    return Groups(by_name, {column: len(levels) for column, levels in by_name.items()})
+
+
 def restored(document: Document, has_intercept: bool) -> Encoder:
     width, buckets = whole(document["width"]), whole(document["buckets"])
+    groups = None if document["groups"] is None else _groups(document["groups"], width)
+    if groups and (buckets or (groups.counts and document["names"] is None)):
+        raise ValueError("its groups do not suit its columns")
     if document["names"] is None:
         check_fits(f"a model of {width:,} columns", 64 * width, "Check that it is a model")
         numbers = Numbers().extended(np.arange(width), has_intercept)
-        return Encoder(width, None, has_intercept, numbers, buckets=buckets)
+        return Encoder(width, None, has_intercept, numbers, buckets=buckets, groups=groups)
 
     def read(key: str) -> tuple[np.ndarray, np.ndarray]:
         pairs = np.array([document[key]["columns"], document[key]["places"]])
@@ -47,7 +74,9 @@ def restored(document: Document, has_intercept: bool) -> Encoder:
     hashed = None if first is None else Hashed(whole(first), buckets)
     names = tuple(map(str, document["names"]))
     numbers, missing = Numbers(*read("numbers")), Missing(*read("missing"))
-    encoder = Encoder(width, names, has_intercept, numbers, levels, missing, buckets, hashed)
+    encoder = Encoder(
+        width, names, has_intercept, numbers, levels, missing, buckets, hashed, groups
+    )
     named = np.sort(np.concatenate([term.places for term in encoder.terms if term is not hashed]))
     if len(names) != width or not np.array_equal(named, np.arange(len(named))):
         raise ValueError("its terms do not suit its columns")

@@ -8,11 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from cmgf.arrays import Matrix
+from cmgf.kernel.layout import NEAR_SHARE
 from cmgf.storage import replay
 from cmgf.storage.archive import Document
 from refimpl.linalg import cholesky
 
 _NAMED_LEVELS = 4096
+_NEW_MEMBERS = 4  # of a bank
+_NEWCOMERS_HANDICAP = 60.0  # in their scores, so that they change no prediction at first
 
 
 def upgraded(state: Document) -> Document:
@@ -34,7 +37,7 @@ def upgraded(state: Document) -> Document:
         "parameters": _parameters(state["options"]),
         "response": _response(state["options"], labels),
         "learners": [_learner(learner, labels) for learner in state["learners"]],
-        "time": state["clock"],
+        **_clock(state["clock"], state["elapsed"]),
         "elapsed": state["elapsed"],
         "rewards": _one_column(count, mean, squares),
     }
@@ -49,21 +52,68 @@ def _learner(old: Document, labels: Document | None) -> Document:
     else:
         scaling = {key: old["scaling"][key] for key in ("centre", "scale", "graded")}
         scaling["places"] = vocabulary["numbers"]["places"]
-    moments = old["scaling"]["moments"]
+    scaling |= {"middle": scaling["centre"], "reach": np.full(len(scaling["places"]), np.inf)}
+    scaling["sentinel"] = np.full(len(scaling["places"]), np.nan)
+    blocks = options["blocks"]
+    untuned = {
+        "columns": [],
+        "column_variances": [],
+        "ordinary": 0,
+        "factors": np.zeros((2, blocks, 0)),
+    }
+    beliefs, scores = _beliefs(old), old["scores"][_members(old)]
+    scores[len(old["scores"]) :] -= _NEWCOMERS_HANDICAP
     return {
         "parameters": _parameters(options),
         "response": _response(options, labels),
         "vocabulary": vocabulary,
-        "statistics": moments | {"graded": np.isnan(moments["low"])},
+        "statistics": _statistics(old, len(scaling["places"])),
         "scaling": scaling,
         "target": _target(old["target"]),
         "order": _order(old["target"]),
-        "prior": old["prior"],
-        "beliefs": _beliefs(old),
-        **{key: old[key] for key in ("noises", "scores", "count", "log_evidence")},
+        "prior": old["prior"] | untuned | {"variances": old["prior"]["variances"][[0, 1, 2, 2]]},
+        "beliefs": beliefs,
+        "noises": old["noises"][_members(old)],
+        "far_scores": (1 - NEAR_SHARE) * scores,
+        "near_scores": scores,
+        "feedback_wait": 0,
+        **{key: old[key] for key in ("count", "log_evidence")},
         "counts": np.zeros(len(old["vocabulary"]["terms"]) if vocabulary["names"] else 0),
-        "time": old.get("clock"),
+        "wild_rows": 0,
+        "wild_allowance": old["count"],
+        **_clock(old.get("clock"), old.get("elapsed", 0.0)),
         "upkeep": _upkeep(old, vocabulary),
+    }
+
+
+def _members(old: Document) -> list[int]:
+    """The old member that each one starts from. A bank's new ones are copies of its static one."""
+    count = len(old["scores"])
+    return [*range(count), *[0] * (_NEW_MEMBERS if count > 1 else 0)]
+
+
+def _clock(time: float | None, elapsed: float) -> Document:
+    earliest = None if time is None else time - elapsed
+    return {
+        "time": time,
+        "earliest": earliest,
+        "timed_rows": {"timed": 0, "late": 0, "very_late": 0},
+    }
+
+
+def _statistics(old: Document, width: int) -> Document:
+    """Version 1 has only moments, and none for a compact belief. So no value counts as wild."""
+    moments = old["scaling"]["moments"]
+    if old["record"] == "compact":
+        zeros, unknown = np.zeros(width), np.full(width, np.nan)
+        moments = {"total": zeros, "mean": zeros, "squares": zeros, "low": unknown, "high": unknown}
+    is_graded = np.isnan(moments["low"]) & (moments["total"] > 0)
+    return moments | {
+        "graded": is_graded,
+        "sentinels": np.full(width, np.nan),
+        "ranges": np.where(moments["total"] > 0, np.inf, 0),
+        "extremes": np.zeros((2, width, 0)),
+        "lengths": np.zeros(width),
     }
 
 
@@ -81,7 +131,7 @@ def _response(options: Document, labels: Document | None) -> Document:
 
 def _vocabulary(old: Document) -> Document:
     width = old["width"]
-    new = {"width": width, "names": old["names"], "buckets": old.get("buckets", 0)}
+    new = {"width": width, "names": old["names"], "buckets": old.get("buckets", 0), "groups": None}
     new["first_bucket"] = 1 + _NAMED_LEVELS + 2 * width if old.get("hashed") else None
     new["numbers"], new["missing"] = ({"columns": [], "places": []} for _ in range(2))
     levels: dict[int, Document] = {}
@@ -131,7 +181,7 @@ def _order(old: Document) -> Document:
 
 
 def _beliefs(old: Document) -> Document:
-    members = old["beliefs"]
+    members = [old["beliefs"][m] for m in _members(old)]
     new = {"means": np.array([member["mean"] for member in members])}
     if old["record"] != "compact":
         if all("covariance" in member for member in members):
@@ -145,7 +195,12 @@ def _beliefs(old: Document) -> Document:
         factors = np.array([member["factor"].T for member in members])
         return new | {"table": table, "diagonals": diagonals, "factors": factors}
     pairs = np.stack([new["means"].reshape(-1, size), diagonals.reshape(-1, size)], axis=1)
-    return {"table": np.hstack([table, pairs.reshape(-1, size).T]), "drifted": old["owed"]}
+    return {
+        "table": np.hstack([table, pairs.reshape(-1, size).T]),
+        "drifted": old["owed"][_members(old)],
+        "listed": [],
+        "inflations": [],
+    }
 
 
 def _root(member: Document) -> Matrix:
@@ -153,21 +208,39 @@ def _root(member: Document) -> Matrix:
 
 
 def _upkeep(old: Document, vocabulary: Document) -> Document:
-    new = {"tuned": old["tuned"], "recent": old["recent"]}
+    new = {"tuned": old["tuned"], "recent": old["recent"], "history": None}
+    if recent := old["recent"]:
+        new["recent"] = recent | {
+            key: recent[key][:, _members(old)] for key in ("means", "variances")
+        }
     if old["record"] == "static":
-        new |= {"due": old["due"], "chi_square": old["surprise"]}
+        new |= {"due": old["due"], "chi_square": old["surprise"], "rescaled": old["tuned"]}
         if memory := old["memory"]:
             cells = _cells(_unscaled(old, vocabulary, memory["rows"]["inputs"]), old, vocabulary)
             sites = {"precisions": memory["sites"]["precision"], "shifts": memory["sites"]["shift"]}
             memory = memory["rows"] | sites | {"cells": cells, "scores": memory["scores"]}
         return new | replay.upgraded(memory)
-    new |= {key: old[key] for key in ("elapsed", "pace", "spread", "history")}
+    new |= {key: old[key] for key in ("elapsed", "pace", "spread")}
+    due = 2 ** old["count"].bit_length()
+    new |= {"due": due, "copy_due": old["count"] + 1, "copy": None}
     if history := old["history"]:
         inputs = history["inputs"]
-        cells = _cells(inputs, old, vocabulary) if old["record"] == "compact" else inputs
+        cells = (
+            _cells(_undivided(old, inputs), old, vocabulary)
+            if old["record"] == "compact"
+            else inputs
+        )
         gaps = history["gaps"] if old["options"]["drift"] != 0 else None
         new["history"] = history | {"cells": cells, "gaps": gaps}
-    return new | {"first_rows": old["woke"]}
+    return new | {"first_times": old["woke"] / (old["pace"] or 1)}
+
+
+def _undivided(old: Document, inputs: sparse.csr_array) -> sparse.csr_array:
+    """A compact learner's inputs, times the magnitudes that they were divided by."""
+    if old["options"]["prior_variance"] != "auto":
+        return inputs
+    values = inputs.data * old["magnitudes"]["scale"][inputs.indices]
+    return sparse.csr_array((values, inputs.indices, inputs.indptr), inputs.shape)
 
 
 def _unscaled(old: Document, vocabulary: Document, inputs: Matrix) -> Matrix:

@@ -76,9 +76,7 @@ def choose(
     blocks = len(classes) if classes and len(classes) > 2 else 1
     if choices.covariance == "dense":
         _check_size(terms, blocks)
-    uncounted = any(survey[table.position(name)].overflows and n > 1 for name, n in terms.items())
-    wide = uncounted or blocks * (1 + sum(terms.values())) > MAX_WEIGHTS
-    return Schema(family, columns, table.names, table.has_header, classes, left_out, wide), survey
+    return Schema(family, columns, table.names, table.has_header, classes, left_out), survey
 
 
 def _glance(table: Table, choices: Choices, target: int, categorical: set[int]) -> None:

@@ -85,7 +85,7 @@ class Column:
 class Schema:
     """`names` are all the first file's columns, and `left_out` says why some are unused.
 
-    A `wide` table needs too many weights for a dense covariance. `width` is that of svmlight rows.
+    `width` is that of svmlight rows.
     """
 
     family: str
@@ -94,12 +94,12 @@ class Schema:
     has_header: bool = True
     classes: list[ClassLabel] | None = None
     left_out: dict[str, str] = field(default_factory=dict)
-    wide: bool = False
     width: int = 0
 
     @classmethod
     def from_json(cls, saved: Document) -> Self:
-        """The inverse of `dataclasses.asdict`."""
+        """The inverse of `dataclasses.asdict`. Release 0.2 also noted if the table was wide."""
+        saved = {key: value for key, value in saved.items() if key != "wide"}
         return cls(**{**saved, "columns": [Column(**column) for column in saved["columns"]]})
 
     def column(self, role: str) -> Column | None:

@@ -6,6 +6,8 @@ from refimpl.model.arrays import Array
 
 # Variance per unit of time, for weights on standardised columns.
 RATES = (0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+# The estimators' bank also has members in which the intercept alone moves, at these rates.
+INTERCEPT_RATES = (1e-5, 1e-4, 1e-3, 1e-2)
 # The share of its score that a member keeps from one row to the next: about 500 rows count.
 RETENTION = 0.998
 

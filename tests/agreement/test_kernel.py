@@ -20,7 +20,8 @@ from cmgf.kernel.buffers import records_of
 from cmgf.kernel.layout import ABSORB, SCORE
 from cmgf.kernel.rules import noise_of, rule_for, site_matcher
 from cmgf.learning.binding import Batch, encoding_of
-from cmgf.learning.state import Drift
+from cmgf.learning.drift import Drift
+from cmgf.learning.posterior import uncentred
 from refimpl import (
     GLM,
     Bernoulli,
@@ -131,10 +132,10 @@ def assert_same_filter(problem, form, variance, rate, tolerance):
     family, (count, columns) = model.family, inputs.shape
     estimator, prior = at_the_prior(family, form, variance, columns)
     state, gaps = estimator._learner.state, np.diff(options["times"], prepend=options["times"][0])
-    drift, dynamics = Drift(np.array([rate])), RandomWalk(rate) if rate else Static()
+    drift, dynamics = Drift(np.array([rate]), np.zeros(1)), RandomWalk(rate) if rate else Static()
     if rate and form == "dense":
         root = strategies.filler(columns, columns)
-        drift = Drift(drift.rates, root)
+        drift = replace(drift, root=root)
         dynamics = RandomWalk(rate * np.kron(np.eye(state.response.blocks), root.T @ root))
     run = REF.filter(GLM(family, prior, dynamics), y, inputs, keep="predictions", **options)
 
@@ -143,7 +144,7 @@ def assert_same_filter(problem, form, variance, rate, tolerance):
     batch = Batch(state, rows)
     batch.run(state, encoding_of(state), drift, 0, count, ABSORB | SCORE)
 
-    assert_same_gaussian(estimator.posterior_, run.posterior, tolerance)
+    assert_same_gaussian(uncentred(state, np.arange(columns)), run.posterior, tolerance)
     records, wanted = batch.records, Gaussian(run.predictor_means, run.predictor_variances)
     means = records.means.reshape(wanted.mean.shape)
     variances = records.variances.reshape(wanted.covariance.shape)

@@ -132,7 +132,7 @@ def test_an_idle_arm_gains_doubt_with_time_and_a_late_reward_does_not_turn_back_
     soon, late = bandit.decide(2, times=[100, 400])
     assert late.sds**2 - soon.sds**2 == pytest.approx([3, 3])
     with pytest.raises(InputError, match="backwards"):
-        bandit.decide_one(time=399)
+        bandit.decide(10, times=np.arange(10))
     bandit.reward_one(late.id, 1)
     bandit.reward_one(soon.id, 1)
     now, model = bandit.decide_one(time=400), bandit.estimator(late.arm)

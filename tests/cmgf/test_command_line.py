@@ -129,8 +129,8 @@ def test_a_sorted_file_is_reread_and_a_sorted_pipe_is_told(monkeypatch):
 
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**11)
     piped = gzip.compress(table[::10].to_csv(index=False).encode())
-    warning = " ".join(run("fit - -t y", stdin=piped).stderr.split())
-    assert "their order has biased the weights" in warning
+    warning = " ".join(run("fit - -t y --checkpoint state", stdin=piped).stderr.split())
+    assert "their order may have biased the weights" in warning
 
 
 def test_what_was_decided_for_the_user_is_said():
@@ -145,6 +145,17 @@ def test_what_was_decided_for_the_user_is_said():
         "Left out as id-like: user.",
     ):
         assert words in said
+
+
+def test_wild_values_and_late_rows_are_told_and_unsorted_times_are_refused():
+    table = base(200).assign(t=np.arange(200) ^ 1)
+    table.loc[50, "a"] = 999_999
+    table.to_csv("t.csv", index=False)
+    said = " ".join(run("fit t.csv -t y --time t --drift intercept=1e-3").stdout.split())
+    assert "outside its column's range: 1 row, as with a = 999999." in said
+    assert "since they came late: 100 rows. The intercept drifts, with a variance of 0.001" in said
+    with pytest.raises(InputError, match=r"by row \d+, many rows are far earlier"):
+        fit("t.csv -t y --time b --drift auto")
 
 
 def test_a_short_pipe_is_as_good_as_a_file():
@@ -162,7 +173,7 @@ def test_a_short_pipe_is_as_good_as_a_file():
         ("fit bad.csv -t y --classes a,b", "row 2, column 'y': expected one of the classes 'a'"),
         ("fit bad.csv -t x --weight y", "row 3, column 'y': expected a weight"),
         ("fit bad.csv -t x --exposure t", "row 4, column 't': expected a value, found nothing"),
-        ("fit bad.csv -t x --time y --drift 1", "row 3 is earlier"),
+        ("fit base.csv -t y --drift a=1,c=2", "rate for 'c', but the model has no such column"),
         ("fit bad.csv -t y --time x", "needs --drift"),
         ("fit bad.csv", "--target: x, t, y"),
         ("fit bad.csv --resume model", "lacks the model's column 'a', 'b'"),

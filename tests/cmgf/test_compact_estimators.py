@@ -85,7 +85,11 @@ def test_cuts_checkpoints_and_single_predictions_change_nothing(task, parameters
     whole, model = estimator(task, **parameters), estimator(task, **parameters)
     wanted = whole.predict_then_fit(X, y)
     model.partial_fit(X[:30], y[:30]).checkpoint(path)
-    cmgf.load(path).partial_fit(X[30:270], y[30:270]).checkpoint(path)
+    model = cmgf.load(path).partial_fit(X[30:262], y[30:262])
+    for i in range(262, 270):  # from which a bank learns that each y follows its prediction
+        expected(model, X[i : i + 1])
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+    model.checkpoint(path)
     model = cmgf.load(path)
     assert model.get_params() == whole.get_params()
     for i in range(270, 280):

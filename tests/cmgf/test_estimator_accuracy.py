@@ -61,8 +61,8 @@ def hard(name):
     [
         ("sorted", 2048, 0.3),
         ("separable", 2048, 0.3),
-        ("rare", 2048, 1),
-        ("rare and sharp", 8192, 1),
+        ("rare", 2048, 0.3),
+        ("rare and sharp", 8192, 0.3),
     ],
 )
 def test_hard_rows_come_close_to_the_exact_posterior(name, replay, streamed):

@@ -87,7 +87,6 @@ def test_events_equal_a_batch(family, form, parameters, option, monkeypatch):
         ({"exposure": np.nan}, "exposure"),
         ({"sample_weight": -1}, "negative"),
         ({"trials": 3}, "trials"),
-        ({"times": 3}, "backwards"),
         ({"times": None}, "had times"),
         ({"times": "noon"}, "times"),
         ({"hours": 1}, "no row option"),

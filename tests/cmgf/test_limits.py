@@ -32,5 +32,7 @@ def test_a_containers_memory_counts(tmp_path, monkeypatch):
 
 def test_levels_that_will_be_hashed_are_never_given_names():
     ids = np.arange(50_000)
-    model = OnlineClassifier().partial_fit(pd.DataFrame({"id": pd.Categorical(ids)}), ids % 2)
+    model = OnlineClassifier(covariance="diagonal").partial_fit(
+        pd.DataFrame({"id": pd.Categorical(ids)}), ids % 2
+    )
     assert (model.covariance_, len(model.summary())) == ("diagonal", 1 + 4096)

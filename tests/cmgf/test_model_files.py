@@ -65,7 +65,7 @@ cmgf.load(sys.argv[1]).partial_fit(X, X.pop("y"), times=X.pop("t")).save(sys.arg
 @pytest.mark.parametrize(("task", "parameters"), SETTINGS)
 def test_a_saved_model_holds_no_row_and_goes_on_learning(task, parameters, tmp_path):
     model, X, y = halfway(task, parameters)
-    model.save(tmp_path / "model")
+    model.partial_fit(X[30:32], y[30:32]).save(tmp_path / "model")  # just after a tuning
     with zipfile.ZipFile(tmp_path / "model") as parts:
         assert not [name for name in parts.namelist() if name.endswith(("/y", "/cells"))]
     content = (tmp_path / "model").read_bytes()
@@ -75,7 +75,7 @@ def test_a_saved_model_holds_no_row_and_goes_on_learning(task, parameters, tmp_p
     loaded = cmgf.load(tmp_path / "model")
     np.testing.assert_array_equal(expected(loaded, X), expected(model, X))
     assert_same_posterior(
-        loaded.partial_fit(X[30:], y[30:]), model.partial_fit(X[30:], y[30:]), 0.7
+        loaded.partial_fit(X[32:], y[32:]), model.partial_fit(X[32:], y[32:]), 0.7
     )
 
 
@@ -162,3 +162,11 @@ def test_a_full_disk_leaves_the_file_before(tmp_path, monkeypatch):
         model.checkpoint(path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_saved_model_does_not_judge_its_noise_by_the_next_few_rows(tmp_path):
+    X, y, _ = messy("normal", 2048)
+    model = cmgf.OnlineRegressor(drift=1e-6).partial_fit(X[:-1], y[:-1])
+    model.save(tmp_path / "model")
+    loaded = cmgf.load(tmp_path / "model").partial_fit(X[-1:], y[-1:])
+    assert loaded.noise_variance_ == model.noise_variance_

@@ -95,6 +95,26 @@ def test_every_family_with_weights_and_sorted_rows(client, task):
     assert_same_fit(sharded, estimator(task).fit(X, y, **options))
 
 
+@pytest.mark.parametrize("task", ["binary", "normal"])
+def test_many_levels_are_grouped_in_shards_too(client, task):
+    X, y, _ = messy(task, 600)
+    X = X.assign(user=(X.index % 170).astype(str), item=(X.index // 7).astype(str))
+    sharded = fit_shards(estimator(task), split(np.argsort(y), 3, X=X, y=y), pd.read_pickle, client)
+    assert sharded.covariance_ == "grouped"
+    assert_same_fit(sharded, estimator(task).fit(X, y))
+
+
+def test_a_wild_cell_in_one_shard_moves_no_weight(client):
+    X, y = base(600)
+    wanted = OnlineClassifier().fit(X[1:], y[1:])
+    X[0, 0] = 999_999
+    sharded = fit_shards(
+        OnlineClassifier(), split(np.arange(600), 3, X=X, y=y), pd.read_pickle, client
+    )
+    assert sharded.n_wild_rows_ == 1
+    assert_same_posterior(sharded, wanted, 0.01)
+
+
 def test_the_prior_counts_once_when_it_outweighs_each_shard(client):
     X, y = base(8)
     settings = {"prior_variance": 0.5, "fit_intercept": False}
@@ -178,7 +198,7 @@ def test_no_row_is_in_anything_that_can_leave_a_worker(client, monkeypatch):
 )
 def test_a_bad_shard_is_named_and_the_model_is_kept(client, spoil, error, words):
     X, y, _ = messy("binary", 2100 if error is LimitError else 50)
-    model = OnlineClassifier().fit(X[:50], y[:50])
+    model = OnlineClassifier(covariance="dense").fit(X[:50], y[:50])
     before = model.coef_
     X = X.assign(city=X.index.astype(str))  # each shard's levels fit, but not those of both
     with pytest.raises(error, match=words):
@@ -264,7 +284,7 @@ def test_one_file_settles_how_all_write_their_dates_and_a_stray_cell_is_named(sc
         ("*.csv", "pass --workers N"),
         ("*.tsv --workers 2", "no file matches"),
         ("- --workers 2", "standard input"),
-        ("*.csv --workers 2 --covariance diagonal", "shards need a dense covariance"),
+        ("*.csv --workers 2 --covariance diagonal", "shards need a dense or grouped"),
         ("*.csv --workers 2 -o base.csv", "has another use"),
         ("*.csv --workers 2 --checkpoint state", "no --checkpoint or --resume"),
     ],

@@ -78,8 +78,8 @@ def test_a_model_goes_on_from_sorted_batches_and_an_error_changes_nothing(covari
 def test_the_command_learns_a_sorted_file_again_with_a_compact_model():
     write("sorted.csv", *sorted_base(4000))
     view, dense = fit("sorted.csv -t y --covariance diagonal"), fit("sorted.csv -t y")
-    assert (view["rows"], view["passes"], view["looks_sorted"]) == (4000, 1, True)
-    assert means(view) == pytest.approx(means(dense), abs=0.12)
+    assert (view["rows"], view["passes"] > 1, view["looks_sorted"]) == (4000, True, True)
+    assert means(view) == pytest.approx(means(dense), abs=0.02)
 
 
 def test_the_command_resumes_on_a_sorted_file_and_on_rows_added_to_it(monkeypatch):

@@ -41,7 +41,7 @@ class Stream(RuleBasedStateMachine):
         self.task, self.data, self.classes = task, table(task), CLASSES.get(task)
 
     @initialize(
-        covariance=st.sampled_from(["dense", "diagonal", 2]),
+        covariance=st.sampled_from(["dense", "grouped", "diagonal", 2]),
         drift=st.sampled_from([0.0, 1e-3, "auto"]),
     )
     def start(self, covariance, drift):
@@ -65,6 +65,8 @@ class Stream(RuleBasedStateMachine):
     @rule(count=counts, predicting=st.booleans())
     def events(self, count, predicting):
         rows, wanted = self.taken(count)
+        # A bank's single predictions are the stream's only once its caller has proved prompt.
+        predicting = predicting and self.model.drift != "auto"
         events, y = rows.pop("X").to_dict("records"), rows.pop("y")
         for t, event in enumerate(events):
             options = {name: values[t] for name, values in rows.items()}

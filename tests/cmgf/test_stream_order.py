@@ -17,12 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::cmgf.OrderWarning")
 REPLAY = 8192
 
 
-def reported(model):
-    """The weights' posterior with replay's error, for a model whose first label was 0."""
-    state = model._learner.upkeep.reported(model._learner.state)
-    return posterior(state, state.encoder.shown_places(), True)
-
-
 def in_order(key, X, y):
     order = np.argsort(key, kind="stable")
     return X[order], y[order]
@@ -64,7 +58,7 @@ def test_counts_sorted_by_size_have_intervals_that_cover_fits_weights():
     X = random.standard_normal((10_000, 1))
     y = random.poisson(np.exp(X[:, 0] / 2))
     stream = OnlineRegressor("poisson", replay=1024).partial_fit(*in_order(y, X, y))
-    assert distance(OnlineRegressor("poisson").fit(X, y).posterior_, reported(stream)) < 1.96
+    assert distance(OnlineRegressor("poisson").fit(X, y).posterior_, stream.posterior_) < 1.96
 
 
 def test_intervals_widen_by_about_the_error_of_a_small_sample():
@@ -72,7 +66,7 @@ def test_intervals_widen_by_about_the_error_of_a_small_sample():
     for seed in range(8):
         X, y = by_label(6000, seed)
         batch = OnlineClassifier().fit(X, y).posterior_
-        stream = reported(OnlineClassifier(replay=300).partial_fit(X, y))
+        stream = OnlineClassifier(replay=300).partial_fit(X, y).posterior_
         errors.append((stream.mean - batch.mean) ** 2 / batch.variances)
         widths.append(stream.variances / batch.variances - 1)
     assert np.mean(errors) > 2
@@ -81,7 +75,7 @@ def test_intervals_widen_by_about_the_error_of_a_small_sample():
 
 def test_shuffled_rows_widen_no_interval_much():
     X, y = base(30_000)
-    stream = reported(OnlineClassifier(replay=1024).partial_fit(X, y))
+    stream = OnlineClassifier(replay=1024).partial_fit(X, y).posterior_
     batch = OnlineClassifier().fit(X, y).posterior_
     np.testing.assert_allclose(stream.variances, batch.variances, rtol=0.03)
 
@@ -110,9 +104,9 @@ def test_a_sorted_stream_depends_on_neither_its_batches_nor_a_checkpoint(tmp_pat
     cut.checkpoint(tmp_path / "state")
     resumed = cmgf.load(tmp_path / "state").partial_fit(X[2500:], y[2500:])
     assert_same_posterior(resumed, whole)
-    np.testing.assert_allclose(reported(resumed).variances, reported(whole).variances, rtol=1e-7)
+    np.testing.assert_allclose(resumed.posterior_.variances, whole.posterior_.variances, rtol=1e-7)
     cut.partial_fit(X[2500:], y[2500:])
-    np.testing.assert_array_equal(reported(resumed).covariance, reported(cut).covariance)
+    np.testing.assert_array_equal(resumed.posterior_.covariance, cut.posterior_.covariance)
 
 
 def test_a_saved_model_keeps_its_error_until_more_rows_outweigh_it(tmp_path):
@@ -121,11 +115,11 @@ def test_a_saved_model_keeps_its_error_until_more_rows_outweigh_it(tmp_path):
     model.save(tmp_path / "model")
     loaded = cmgf.load(tmp_path / "model")
     assert loaded._learner.upkeep.memory is None
-    np.testing.assert_array_equal(reported(loaded).covariance, reported(model).covariance)
+    np.testing.assert_array_equal(loaded.posterior_.covariance, model.posterior_.covariance)
 
     def widening():
-        plain = posterior(loaded._learner.state, np.arange(3), True)
-        return np.mean(reported(loaded).variances / plain.variances - 1)
+        plain = posterior(loaded._learner.state, np.arange(3), {})
+        return np.mean(loaded.posterior_.variances / plain.variances - 1)
 
     first = widening()
     loaded.partial_fit(*base(18_000, seed=1))
@@ -145,6 +139,7 @@ def test_the_error_follows_a_change_of_scale_with_no_revision(tmp_path):
 
     before, scales = in_users_units(), state.units.scale
     state.stats = state.stats.updated(3 + 5 * base(3000)[0], np.ones(3000))
+    upkeep.rescaled = 0  # so that the scaling is due
     upkeep.tune(state)
     assert (state.units.scale > 1.5 * scales).all()
     np.testing.assert_allclose(in_users_units(), before, rtol=1e-9, atol=1e-9)

@@ -40,7 +40,7 @@ def test_fit_predict_show_and_report_match_python(width, option, form):
         dump_svmlight_file(X[:50], 2 * y[:50] - 1, file)
         file.write(b"\n-1\n+1 9999999:1\n")
     view, model = fit(f"train -o m.cmgf {option}"), cmgf.OnlineClassifier(covariance=form)
-    model = model.fit(X, y) if form == "dense" else model.partial_fit(X, y)
+    model = model.partial_fit(X, y) if form == 3 else model.fit(X, y)
     assert (view["covariance"], view["weight_count"]) == (form, width + 1)
     np.testing.assert_allclose(means(view), [row["mean"] for row in model.summary()], atol=1e-4)
     found, empty = predicted("m.cmgf test.gz"), sparse.csr_array((2, width))
@@ -77,19 +77,20 @@ def test_a_bad_row_is_named(line):
         fit("train")
 
 
-def test_a_column_of_very_many_levels_is_hashed_on_request(monkeypatch):
+def test_a_column_of_very_many_levels_is_used_on_request(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**21)
     shop = np.arange(5000)
     pd.DataFrame({"shop": [f"s{i}" for i in shop], "y": shop % 2}).to_csv("t.csv", index=False)
-    view = fit("t.csv -t y --categorical shop -o m.cmgf")
+    assert fit("t.csv -t y --categorical shop")["covariance"] == "grouped"
+    view = fit("t.csv -t y --categorical shop --covariance diagonal -o m.cmgf")
     assert (view["covariance"], len(view["weights"])) == ("diagonal", 4097)
     assert np.mean(predicted("m.cmgf t.csv").prediction == shop % 2) > 0.99
 
 
-def test_too_many_weights_turn_diagonal_unless_dense_is_asked_for():
+def test_too_many_levels_are_grouped_unless_dense_is_asked_for():
     lines = "".join(f"v{i % 900}," * 5 + f"{i % 2}\n" for i in range(1800))
     Path("t.csv").write_text(f"c0,c1,c2,c3,c4,y\n{lines}")
-    assert fit("t.csv -t y")["covariance"] == "diagonal"
+    assert fit("t.csv -t y")["covariance"] == "grouped"
     with pytest.raises(InputError, match=r"needs 4,501 weights.*c0 .900"):
         fit("t.csv -t y --covariance dense")
 

@@ -1,0 +1,1 @@
+"""The grouped form: a covariance of the ordinary weights for each class, and levels beside it."""
