@@ -68,14 +68,12 @@ def blocks() -> None:
     print_row("static weights", rate, peak, rate / peak)
 
 
-def extras() -> None:
-    """What replay and drift add to the plain filter."""
+def drift() -> None:
+    """What drift adds to the plain filter."""
     print_header("moment matching", "with, us/row", "without, us/row", "ratio")
-    cases = [("replay", 2048, 10**6, d) for d in (3, 30, 100)]
-    for option, value, rows, columns in [*cases, ("drift", jobs.DRIFT, 30_000, 300)]:
-        job = jobs.our_filter, "Bernoulli", "moment matching", rows, columns
-        added, plain = measure(*job, {option: value}).per_row, measure(*job, {}).per_row
-        print_row(f"{option}, {rows:,} x {columns}", added, plain, added / plain)
+    job = jobs.our_filter, "Bernoulli", "moment matching", 30_000, 300
+    added, plain = measure(*job, {"drift": jobs.DRIFT}).per_row, measure(*job, {}).per_row
+    print_row("drift, 30,000 x 300", added, plain, added / plain)
 
 
 def laplace() -> None:
@@ -105,7 +103,7 @@ def dynamic() -> None:
 
 
 if __name__ == "__main__":
-    in_order = notebook, glm, widths, blocks, extras, laplace, dynamic
+    in_order = notebook, glm, widths, blocks, drift, laplace, dynamic
     sections = {each.__name__: each for each in in_order}
     parser = argparse.ArgumentParser(description="cmgf's speed beside its peers")
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default all")
