@@ -74,10 +74,12 @@ def restored(document: Document, options: Options, response: Response) -> State:
     )
     if encoder.is_compact != isinstance(state.beliefs, CompactBeliefs):
         raise ValueError("its beliefs do not suit its terms")
-    scaled = scaling.places
-    if encoder.is_compact:
-        scaled = np.union1d(scaled, encoder.numbers.places)
-    if not np.array_equal(scaled, encoder.numbers.places):
+    scaled, numbers = scaling.places, encoder.numbers.places
+    if encoder.is_compact:  # it scales only some of its numbers
+        suits = bool(np.isin(scaled, numbers).all())
+    else:
+        suits = np.array_equal(scaled, numbers)
+    if not suits:
         raise ValueError("its scaling does not suit its terms")
     return state
 
