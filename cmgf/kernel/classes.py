@@ -4,7 +4,6 @@ The records' `variances` and `precisions` hold the diagonals alone, as (rows, me
 """
 
 import math
-from collections.abc import Callable
 
 from numba.extending import register_jitable
 
@@ -23,32 +22,6 @@ _MARGINS, _SLOPES, _LOG_ODDS, _CHANCES = range(4)
 _SHARPNESS, _ODDS, _VARIANCES, _SHARES = range(4)
 # Lets LLVM add up the terms in any order, and so take several classes at a time.
 _summing = register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)
-
-
-def independent_matcher(match_win: WinRule) -> Callable[..., int]:
-    """The loop for the sites. `sites.win` takes only weights of 1, and compiles far sooner."""
-
-    def match_independent_classes(records: Records, start: int, stop: int) -> int:
-        """Fill in the sites and log Z of rows from `start` to `stop`."""
-        classes, room = records.means.shape[2], records.scratch
-        for t in range(start, stop):
-            y, weight = records.y[t], records.weights[t]
-            for m in range(len(records.noises)):
-                precision, shift = records.precisions[t, m], records.shifts[t, m]
-                if not 0 <= y < classes:
-                    records.log_z[t, m] = math.nan
-                elif weight > 0:
-                    mean, variances = records.means[t, m], records.variances[t, m]
-                    records.log_z[t, m] = _match(
-                        match_win, int(y), weight, mean, variances, room, precision, shift
-                    )
-                else:
-                    records.log_z[t, m] = 0.0
-                    for c in range(classes):
-                        precision[c, 0] = shift[c] = 0.0
-        return stop
-
-    return match_independent_classes
 
 
 def expect_independent_classes(records: Records, start: int, stop: int, usual: float) -> int:
@@ -70,7 +43,7 @@ def expect_independent_classes(records: Records, start: int, stop: int, usual: f
 
 
 @inlined
-def _match(
+def match_independently(
     match_win: WinRule,
     label: int,
     weight: float,

@@ -89,11 +89,15 @@ ENTRIES = {
     "match_weighted_Bernoulli": Entry(
         sites.scalar_matcher(families.BernoulliParameters, sites.by_weighted_label), _MATCH
     ),
-    "match_Categorical": Entry(sites.class_matcher(sites.win), _MATCH),
-    "match_weighted_Categorical": Entry(sites.class_matcher(sites.weighted_win), _MATCH),
-    "match_independent_classes": Entry(classes.independent_matcher(sites.win), _MATCH),
+    "match_Categorical": Entry(sites.class_matcher(sites.match_jointly, sites.win), _MATCH),
+    "match_weighted_Categorical": Entry(
+        sites.class_matcher(sites.match_jointly, sites.weighted_win), _MATCH
+    ),
+    "match_independent_classes": Entry(
+        sites.class_matcher(classes.match_independently, sites.win), _MATCH
+    ),
     "match_weighted_independent_classes": Entry(
-        classes.independent_matcher(sites.weighted_win), _MATCH
+        sites.class_matcher(classes.match_independently, sites.weighted_win), _MATCH
     ),
     "expect_independent_classes": Entry(classes.expect_independent_classes, _EXPECT),
     "expect_Categorical": Entry(predictions.expect_classes, _EXPECT),

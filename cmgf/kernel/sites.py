@@ -6,7 +6,7 @@ A row that says nothing has a flat site and a log Z of 0. One whose y cannot occ
 import math
 from collections.abc import Callable
 
-from cmgf.arrays import Vector
+from cmgf.arrays import Array3, Matrix, Vector
 from cmgf.kernel import families, labels, softmax, tilted
 from cmgf.kernel.families import LOGIT, Likelihood, xp
 from cmgf.kernel.labels import Matched
@@ -17,6 +17,8 @@ from cmgf.kernel.softmax import EDGES, WinRule
 
 # Given a row's likelihood, its predictor's mean and variance, and scratch.
 Rule = Callable[[Likelihood, float, float, Vector], Matched]
+# Writes the site of a row with several classes, and returns its log Z.
+ClassRule = Callable[[WinRule, int, float, Vector, Matrix, Array3, Matrix, Vector], float]
 
 
 @inlined
@@ -93,8 +95,25 @@ def scalar_matcher(parameters: type, rule: Rule) -> Callable[..., int]:
     return match_scalars
 
 
-def class_matcher(match_win: WinRule) -> Callable[..., int]:
-    """The loop for a softmax."""
+@inlined
+def match_jointly(
+    match_win: WinRule,
+    label: int,
+    weight: float,
+    mean: Vector,
+    covariance: Matrix,
+    room: Array3,
+    precision: Matrix,
+    shift: Vector,
+) -> float:
+    """The rule for classes whose predictors are correlated."""
+    log_z = softmax.match_factors(match_win, label, weight, mean, covariance, room)
+    softmax.collect_site(label, room, precision, shift)
+    return log_z
+
+
+def class_matcher(match_row: ClassRule, match_win: WinRule) -> Callable[..., int]:
+    """The loop for a softmax. `win` takes only weights of 1, and compiles far sooner."""
 
     def match_classes(records: Records, start: int, stop: int) -> int:
         classes, room = records.means.shape[2], records.scratch
@@ -106,9 +125,9 @@ def class_matcher(match_win: WinRule) -> Callable[..., int]:
                     records.log_z[t, m] = math.nan
                 elif weight > 0:
                     mean, covariance = records.means[t, m], records.variances[t, m]
-                    log_z = softmax.match_factors(match_win, int(y), weight, mean, covariance, room)
-                    softmax.collect_site(int(y), room, precision, shift)
-                    records.log_z[t, m] = log_z
+                    records.log_z[t, m] = match_row(
+                        match_win, int(y), weight, mean, covariance, room, precision, shift
+                    )
                 else:
                     records.log_z[t, m] = 0.0
                     clear(shift)
