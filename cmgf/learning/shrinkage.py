@@ -100,6 +100,7 @@ def matched(evidence: Evidence, roles: Roles, medians: Vector) -> Matched:
     groups = first_level + np.searchsorted(columns, roles.columns)
     groups[~is_level] = np.arange(len(medians), first_level)
     kinds = np.r_[np.arange(len(medians)), roles.kinds[~is_level], [LEVELS] * len(columns)]
+    kinds = kinds.astype(np.int64)
 
     reached = np.bincount(groups, (evidence.precisions > 0).sum(axis=0), len(kinds))
     chances = np.minimum(_LARGE_CHANCE, _MOST_LARGE / np.maximum(reached, 1))
@@ -113,18 +114,16 @@ def matched(evidence: Evidence, roles: Roles, medians: Vector) -> Matched:
         log_evidences += sums.reshape(log_evidences.shape)
 
     log_evidences = log_evidences @ _INTERPOLATION.T
-    log_medians = _learnt_medians(log_evidences, kinds.astype(np.int64), np.log(medians))
-    posteriors, log_totals = _softmax(
-        log_evidences + _log_chances(log_medians)[kinds.astype(np.int64)]
-    )
+    log_medians = _learnt_medians(log_evidences, kinds, np.log(medians))
+    posteriors, log_totals = _softmax(log_evidences + _log_chances(log_medians)[kinds])
     posteriors = posteriors @ _INTERPOLATION
     typical = (1 - chances) * (posteriors @ _VARIANCES[:-1]) + chances * _LARGE_VARIANCE
 
     means, variances = np.empty((2, *evidence.means.shape))
     for at in _spans(evidence):
         own = groups[at]
-        is_only = last is not None and len(own) == len(groups)
-        components = last if last and is_only else _components(evidence, at, chances[own])
+        is_only_span = len(own) == len(groups)
+        components = last if last and is_only_span else _components(evidence, at, chances[own])
         means[:, at], variances[:, at] = _factors(
             evidence, at, components, posteriors[own], typical[own]
         )
