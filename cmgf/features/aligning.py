@@ -3,7 +3,8 @@
 import numpy as np
 
 from cmgf.features.encoder import Encoder
-from cmgf.features.frames import Table, level_name
+from cmgf.features.frames import Table
+from cmgf.features.kinds import with_known_kinds
 from refimpl import InputError
 
 
@@ -14,6 +15,7 @@ def aligned(encoder: Encoder, table: Table, owner: str) -> Table:
     """
     if not len(table) and table.names is None:
         return Table(np.empty((0, encoder.width)), encoder.names, {})
+    table = encoder.reading.applied(table)
     if encoder.names is not None and table.names not in (None, encoder.names):
         table = _by_name(encoder.names, table)
     if table.cells.shape[1] != encoder.width:
@@ -23,21 +25,7 @@ def aligned(encoder: Encoder, table: Table, owner: str) -> Table:
         )
     if table.is_sparse and encoder.names is not None:
         raise InputError("the model learnt from named columns, so X cannot be sparse")
-    for column, levels in table.levels.items():
-        if encoder.kind(column) == "number":
-            row = np.flatnonzero(~np.isnan(table.cells[:, column]))[0]
-            raise InputError(
-                f"column {encoder.column_name(column)!r} has held numbers, but here it is text "
-                f"(row {row} is {levels[int(table.cells[row, column])]!r}): convert it to numbers"
-            )
-    if encoder.names is None and table.names and np.isnan(table.cells).any():
-        raise InputError("the model learnt from arrays, so X can have no missing cell")
-    for column in encoder.level_counts.keys() - table.levels.keys():
-        if table.names is None:
-            name = encoder.column_name(column)
-            raise InputError(f"column {name!r} is a category: pass a frame or a dict")
-        table = _as_category(table, column)
-    return table
+    return with_known_kinds(encoder, table)
 
 
 def _by_name(names: tuple[str, ...], table: Table) -> Table:
@@ -52,10 +40,3 @@ def _by_name(names: tuple[str, ...], table: Table) -> Table:
     order = [theirs[name] for name in names]
     levels = {new: table.levels[old] for new, old in enumerate(order) if old in table.levels}
     return Table(table.cells[:, order], names, levels)
-
-
-def _as_category(table: Table, column: int) -> Table:
-    """The table with a column's numbers as levels."""
-    cells, is_present = table.cells.copy(), ~np.isnan(table.cells[:, column])
-    values, cells[is_present, column] = np.unique(cells[is_present, column], return_inverse=True)
-    return Table(cells, table.names, table.levels | {column: list(map(level_name, values))})

@@ -11,6 +11,7 @@ from scipy import sparse
 from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.features.frames import Table
 from cmgf.features.groups import Groups
+from cmgf.features.reading import Reading
 from cmgf.features.record import Cached
 from cmgf.features.scaling import Scaling
 from cmgf.features.terms import (
@@ -70,6 +71,7 @@ class Encoder(Cached):
     buckets: int = 0
     hashed: Hashed | None = None
     groups: Groups | None = None
+    reading: Reading = field(default_factory=Reading)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

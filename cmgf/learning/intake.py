@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from sklearn.utils import column_or_1d
 from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table, read_table
+from cmgf.features.reading import Reading
 from cmgf.learning.compacting import make_compact
 from cmgf.learning.drift import check_named_rates
 from cmgf.learning.grouped.regrouping import Crowding, regroup
@@ -46,6 +47,7 @@ class Intake:
     grouped: list[int] | None = None  # the columns that they are known to need grouped
     is_closed: bool = False  # whether the rows have been read before, and so bring no new term
     has_read: bool = False  # whether rows are waiting that hold the learner's terms
+    reading: Reading = field(default_factory=Reading)  # of a new learner's columns
 
     def __post_init__(self) -> None:
         if self.draft is None:
@@ -96,10 +98,8 @@ class Intake:
         result does not depend on the batches. Each piece must be learnt before the next is taken.
         """
         self.response, codes = self.response.coded(self._column(y), classes)
-        if self.draft is None or not (self.draft.count or self.has_read):
-            width = table.cells.shape[1]
-            self.draft = Learner.starting(self.options, self.response, width, table.names)
-        state = self.draft.state
+        table = self._judged(table)
+        state = self.learner.state
         state.response = self.response
         is_sparse, table = table.is_sparse, aligned(state.encoder, table, self.owner)
         rows = checked_rows(self.response, table.cells, codes, given)
@@ -111,6 +111,19 @@ class Intake:
             yield self._coded(first, rows[:cut], is_sparse)
             rows = rows[cut:]
         yield self._coded(table, rows, is_sparse)
+
+    def _judged(self, table: Table) -> Table:
+        """The table as the learner reads it. The first table with any rows starts the learner."""
+        is_first = self.draft is None or not (self.draft.count or self.has_read)
+        reading = (self.reading if is_first else self.learner.state.encoder.reading).after(table)
+        table = reading.applied(table)
+        if is_first:
+            width = table.cells.shape[1]
+            self.draft = Learner.starting(self.options, self.response, width, table.names)
+        state = self.learner.state
+        if reading is not state.encoder.reading:
+            state.encoder = replace(state.encoder, reading=reading)
+        return table
 
     def _first_cut(self, table: Table) -> int:
         """How many of a table's rows to code at once. Only the first may need new groups."""
