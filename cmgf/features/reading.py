@@ -12,6 +12,14 @@ class Reading:
 
     left_out: dict[str, str] = field(default_factory=dict)
 
+    def to_json(self) -> dict[str, object]:
+        return {"left_out": self.left_out}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, dict[str, str]] | None) -> Self:
+        """The inverse of `to_json`. A file of the first version has no reading."""
+        return cls(**saved or {})
+
     def after(self, table: Table) -> Self:
         """The reading once it has judged any of a table's columns that are new to it."""
         return self
