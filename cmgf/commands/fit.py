@@ -157,6 +157,7 @@ def _learn(training: Training) -> list[str]:
         )
     else:
         notes.cursor = Cursor()
+    training.skipped = range(notes.cursor.rows)
     may_reread = notes.options["drift"] == 0 and table.rereadable
     # A sharded fit leaves no history, so its rows show in the model's count alone.
     has_all_rows = notes.cursor.rows == max(

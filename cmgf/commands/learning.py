@@ -26,13 +26,19 @@ def labelled(values: Chunk) -> Chunk:
 
 @dataclass
 class Training:
-    """`progress` is told the number of the pass, and the rows that it has done."""
+    """`progress` is told the number of the pass, and the rows that it has done.
+
+    `skipped` holds the positions, among the labelled rows, of those that were learnt before.
+    `seen` is given each batch just after it is learnt, and before any checkpoint.
+    """
 
     model: Estimator
     notes: Notes
     table: Table
     checkpoint: Path | None
     progress: Callable[[int, int], None]
+    skipped: range = range(0)
+    seen: Callable[[Chunk], None] = lambda batch: None
     unlabelled: int = 0
     order: Order = field(default_factory=Order)
 
@@ -62,6 +68,7 @@ class Training:
                 batch, chunk = chunk.part(slice(count)), chunk.part(slice(count, None))
                 self._learn(batch)
                 cursor.advance(batch)
+                self.seen(batch)
                 if history.rows % history.stride == 0:
                     history.end_stage(self.model.summary())
                 if cursor.rows % every == 0:
@@ -108,28 +115,32 @@ class Training:
         )
         self.notes.passes = int(self.model.n_iter_)
 
-    def _after(self, skipped: int) -> Iterator[Chunk]:
+    def _after(self) -> Iterator[Chunk]:
+        """The labelled rows, less those that were learnt before."""
+        start = 0
         for values in self.values():
-            if skipped < len(values.rows):
-                yield values.part(slice(max(skipped, 0), None))
-            skipped -= len(values.rows)
+            before = slice(max(self.skipped.start - start, 0))
+            after = slice(max(self.skipped.stop - start, 0), None)
+            parts = [values.part(before), values.part(after)] if self.skipped else [values]
+            yield from (part for part in parts if len(part.rows))
+            start += len(values.rows)
 
     def finds_new_rows_ordered(self) -> bool:
         """Whether the order matters of the rows that the model has yet to learn."""
         order = Order()
-        for values in self._after(self.notes.cursor.rows):
+        for values in self._after():
             order = order.updated(as_numbers(values.columns[0]))
         return order.matters
 
     def stream_shuffled(self, values: Iterator[Chunk]) -> None:
         """Take the loss in the table's order, then go back and learn the rows in a random one."""
-        notes, model, skipped = self.notes, copy.deepcopy(self.model), self.notes.cursor.rows
+        notes, model = self.notes, copy.deepcopy(self.model)
         biased = notes.looks_sorted and not notes.passes
         replace(self, checkpoint=None).stream(values)
         if notes.schema.width:
             model.widen(notes.schema.width)
         self.model = model.partial_fit_batches(
-            lambda: map(notes.schema.arguments, self._after(skipped)), notes.schema.classes
+            lambda: map(notes.schema.arguments, self._after()), notes.schema.classes
         )
         notes.looks_sorted = biased
 
