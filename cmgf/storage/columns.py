@@ -4,6 +4,7 @@ import numpy as np
 
 from cmgf.features.encoder import Encoder
 from cmgf.features.groups import Groups
+from cmgf.features.reading import Reading
 from cmgf.features.terms import Hashed, Levels, Missing, Numbers
 from cmgf.storage.archive import Document
 from cmgf.storage.checking import places, whole
@@ -15,6 +16,7 @@ def described(encoder: Encoder) -> Document:
     document: Document = {
         "width": encoder.width,
         "names": encoder.names,
+        "reading": encoder.reading.to_json(),
         "buckets": encoder.buckets,
         "groups": encoder.groups
         and [_described_group(encoder.groups, column) for column in encoder.groups.counts],
@@ -56,10 +58,13 @@ def restored(document: Document, has_intercept: bool) -> Encoder:
     groups = None if document["groups"] is None else _groups(document["groups"], width)
     if groups and (buckets or (groups.counts and document["names"] is None)):
         raise ValueError("its groups do not suit its columns")
+    reading = Reading.from_json(document.get("reading"))
     if document["names"] is None:
         check_fits(f"a model of {width:,} columns", 64 * width, "Check that it is a model")
         numbers = Numbers().extended(np.arange(width), has_intercept)
-        return Encoder(width, None, has_intercept, numbers, buckets=buckets, groups=groups)
+        return Encoder(
+            width, None, has_intercept, numbers, buckets=buckets, groups=groups, reading=reading
+        )
 
     def read(key: str) -> tuple[np.ndarray, np.ndarray]:
         pairs = np.array([document[key]["columns"], document[key]["places"]])
@@ -75,7 +80,7 @@ def restored(document: Document, has_intercept: bool) -> Encoder:
     names = tuple(map(str, document["names"]))
     numbers, missing = Numbers(*read("numbers")), Missing(*read("missing"))
     encoder = Encoder(
-        width, names, has_intercept, numbers, levels, missing, buckets, hashed, groups
+        width, names, has_intercept, numbers, levels, missing, buckets, hashed, groups, reading
     )
     named = np.sort(np.concatenate([term.places for term in encoder.terms if term is not hashed]))
     if len(names) != width or not np.array_equal(named, np.arange(len(named))):
