@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cmgf.bandits.bandit import Bandit
-    from cmgf.estimators.classifier import OnlineClassifier
     from cmgf.estimators.comparison import Comparison
-    from cmgf.estimators.regressor import OnlineRegressor
+    from cmgf.estimators.scikit import OnlineClassifier, OnlineRegressor
+    from cmgf.estimators.scoring import get_scorer
     from cmgf.limits import OrderWarning
     from cmgf.loading import load
     from cmgf.sharding.fitting import fit_shards
+
+__version__ = "0.3.0"
 
 __all__ = [
     "Bandit",
@@ -21,6 +23,7 @@ __all__ = [
     "OnlineRegressor",
     "OrderWarning",
     "fit_shards",
+    "get_scorer",
     "load",
 ]
 
@@ -28,10 +31,11 @@ __all__ = [
 _HOMES = {
     "Bandit": "cmgf.bandits.bandit",
     "Comparison": "cmgf.estimators.comparison",
-    "OnlineClassifier": "cmgf.estimators.classifier",
-    "OnlineRegressor": "cmgf.estimators.regressor",
+    "OnlineClassifier": "cmgf.estimators.scikit",
+    "OnlineRegressor": "cmgf.estimators.scikit",
     "OrderWarning": "cmgf.limits",
     "fit_shards": "cmgf.sharding.fitting",
+    "get_scorer": "cmgf.estimators.scoring",
     "load": "cmgf.loading",
 }
 SHARDING_MODULES = ("dask", "distributed", "cryptography")

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from cmgf.bandits.arms import Arms, checked_names
 from cmgf.bandits.pending import Pending, Waiting
 from cmgf.bandits.policies import Arm, Decision, Policy
 from cmgf.estimators.building import Estimator, estimator_around
-from cmgf.estimators.classifier import OnlineClassifier
+from cmgf.estimators.classifier import Classifier
 from cmgf.features.frames import Table, read_event, read_table
 from cmgf.learning.options import Options
 from cmgf.locking import Lockable, locked
@@ -22,6 +22,9 @@ from cmgf.storage import archive
 from cmgf.storage.archive import Document
 from refimpl import Family, InputError
 from refimpl.model.inspector import Inspector, whole_number
+
+if TYPE_CHECKING:
+    from cmgf.estimators.scikit import PublicEstimator
 
 _BLANK = "no context"
 
@@ -72,15 +75,15 @@ class Bandit(Lockable):
         seed: int | None = None,
     ) -> None:
         self.arms, self._policy = checked_names(arms), Policy.checked(policy, exploration)
-        estimator = OnlineClassifier() if estimator is None else estimator
-        if not isinstance(estimator, Estimator) or estimator.__sklearn_is_fitted__():
+        estimator = Classifier() if estimator is None else estimator
+        if not isinstance(estimator, Estimator) or estimator._learner is not None:
             raise InputError(
                 "estimator must be an OnlineClassifier or OnlineRegressor that has learnt nothing; "
                 "to start from old rewards, pass them to learn"
             )
         if estimator.covariance not in ("auto", "dense"):
             raise InputError("estimator must have a dense covariance: leave `covariance` as 'auto'")
-        response = BERNOULLI if isinstance(estimator, OnlineClassifier) else estimator._response()
+        response = BERNOULLI if isinstance(estimator, Classifier) else estimator._response()
         self._models = Arms(Options.checked(vars(estimator)), response, len(self.arms))
         self._random = np.random.default_rng(
             seed if seed is None else whole_number("seed", seed, 0)
@@ -280,7 +283,7 @@ class Bandit(Lockable):
             del self._pending.waiting[id]
 
     @locked
-    def estimator(self, arm: Arm) -> Estimator:
+    def estimator(self, arm: Arm) -> "PublicEstimator":
         """Copy an arm's model, to inspect it or to predict with it.
 
         Parameters

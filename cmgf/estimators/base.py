@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from sklearn.utils import Tags
 
 from cmgf.arrays import Floats, Vector
 from cmgf.estimators.fitted import Fitted
@@ -249,11 +248,6 @@ class OnlineEstimator(Fitted):
         list(intake.read([{"X": csr_array((0, width)), "y": []}], None))
         self._learner = intake.learner
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def _intake(self, draft: Learner | None) -> Intake:
         return Intake(type(self).__name__, Options.checked(vars(self)), self._response(), draft)

@@ -1,7 +1,6 @@
 """Logistic and softmax regression."""
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from cmgf.arrays import Matrix, Vector
 from cmgf.estimators.events import EventEstimator
@@ -13,7 +12,7 @@ from cmgf.responses.labels import Label, Labels
 _NO_LABELS = Classes(Labels((), declared=False))
 
 
-class OnlineClassifier(ClassifierMixin, EventEstimator):
+class Classifier(EventEstimator):
     """Online Bayesian logistic regression, or softmax regression for three or more classes.
 
     It takes raw arrays, data frames and dicts, and does its own scaling and encoding; `fit`

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
-from scipy.stats import qmc
 
 from cmgf.arrays import Matrix, Vector
 from cmgf.estimators.summary import as_ratio, classes_of_blocks
@@ -79,6 +78,8 @@ def _of_predictors(joint: Joint, level: float) -> Matrix:
 
 def _of_means(state: State, joint: Joint, level: float) -> Matrix:
     """The same for E[y], from a fixed set of evenly spread draws."""
+    from scipy.stats import qmc  # slow to import, and every command imports this module
+
     blocks, tail = len(joint.means), checked_tail(level)
     belief = Gaussian(joint.means.ravel(), joint.covariance.reshape(2 * blocks, -1))
     noise = ndtri(qmc.Sobol(2 * blocks, bits=64, rng=0).random(_POINTS))

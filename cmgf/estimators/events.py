@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -133,28 +132,3 @@ class EventEstimator(OnlineEstimator):
             known = set(names)
             cells = {name: cell for name, cell in cells.items() if str(name) in known}
         return read_event(cells, names)
-
-    def set_params(self, **parameters: object) -> Self:
-        """Set the estimator's parameters, as in scikit-learn.
-
-        Once a parameter has changed, `fit` must start afresh before any more can be learnt.
-
-        Parameters
-        ----------
-        **parameters
-            New values for the constructor's parameters. They are validated when learning starts.
-
-        Returns
-        -------
-        self
-            The estimator.
-
-        Raises
-        ------
-        ValueError
-            If a name is not that of a parameter.
-        """
-        with self._lock:
-            if self._learner and self._learner.events:
-                self._learner = self._learner.draft()
-            return super().set_params(**parameters)

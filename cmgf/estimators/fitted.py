@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from cmgf.arrays import Matrix, Vector
 from cmgf.estimators.summary import Summary, exponentiated, summarise
@@ -22,23 +20,26 @@ from refimpl import Belief
 from refimpl.model.inspector import whole_number
 
 
-class Fitted(Lockable, BaseEstimator):
+class Fitted(Lockable):
     """The learnt attributes, each computed from the state when it is asked for."""
 
     _learner: Learner | None = None
+    # An AttributeError, so that `hasattr` is false of what has not been learnt.
+    _unfitted_error: type[Exception] = AttributeError
+    n_iter_: int
+    notes_: Document
+    resumable_: bool
 
     def _response(self) -> Response:
         """The kind of target that the parameters ask for."""
         raise NotImplementedError
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._learner is not None
-
     @property
     def _fitted(self) -> Learner:
         if self._learner is None:
-            check_is_fitted(self)
-        assert self._learner
+            raise self._unfitted_error(
+                f"This {type(self).__name__} is not fitted yet: call fit, partial_fit or learn_one"
+            )
         return self._learner
 
     @property
@@ -53,7 +54,7 @@ class Fitted(Lockable, BaseEstimator):
 
     @locked
     def __getstate__(self) -> dict[str, object]:
-        state = dict(super().__getstate__())
+        state = dict(vars(self))
         del state["_lock"]
         if self._learner:
             state["_learner"] = self._catch_up().copy()

@@ -2,7 +2,7 @@
 
 import math
 
-from sklearn.base import RegressorMixin
+import numpy as np
 
 from cmgf.arrays import Vector
 from cmgf.estimators.events import EventEstimator
@@ -13,7 +13,7 @@ from cmgf.responses.table import regression_of
 from refimpl import Family, InputError, Predictive
 
 
-class OnlineRegressor(RegressorMixin, EventEstimator):
+class Regressor(EventEstimator):
     """An online Bayesian generalised linear model of measurements, counts or successes.
 
     It takes raw arrays, data frames and dicts, and does its own scaling and encoding; `fit`
@@ -84,6 +84,8 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
         Whether the file was a checkpoint. Only a model from `cmgf.load` has this attribute.
     """
 
+    classes_: np.ndarray  # never set: commands/learning.py reads it from an `Estimator`
+
     def __init__(
         self,
         family: str | Family = "normal",
@@ -146,6 +148,7 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
             The rows' `exposure`, `trials` or `times`, as in `fit`. With drift, the further a time
             lies past the last row learnt, the less certain the prediction is. The default is the
             time of that last row, or the next step if the model learnt without times.
+            If `fit` or `partial_fit` was given an exposure or trials, a call without them warns.
 
         Returns
         -------
@@ -219,3 +222,6 @@ class OnlineRegressor(RegressorMixin, EventEstimator):
             if math.isnan(mean):
                 return float(self._expected(self._event(x, learning=False), options)[0])
             return mean
+
+
+OnlineRegressor = Regressor  # the name under which commands/predict.py imports it

@@ -1,5 +1,6 @@
 """A model's weights as plain data."""
 
+import html
 import math
 import sys
 from itertools import product
@@ -14,6 +15,9 @@ from cmgf.responses.labels import Label
 from refimpl import Belief
 
 _NUMBERS: Final = ("mean", "sd", "low", "high")
+_MOST_SHOWN = 60  # rows in a notebook, as for a pandas frame
+_LEFT = "text-align: left; overflow-wrap: anywhere"
+_RIGHT = "text-align: right; white-space: nowrap; padding-left: 1em"
 
 # One row of a `Summary`, which describes the keys. A class statement could not have "class" as one.
 SummaryRow = TypedDict(
@@ -59,15 +63,36 @@ class Summary(list[SummaryRow]):
     """
 
     def __repr__(self) -> str:
-        names = [
-            row["term"] if row["class"] is None else f"{row['class']}: {row['term']}"
-            for row in self
-        ]
+        names = list(map(_name, self))
         width = max(map(len, ["term", *names]))
         lines = ["term".ljust(width) + "".join(f"{key:>12}" for key in _NUMBERS)]
         for name, row in zip(names, self, strict=True):
             lines.append(name.ljust(width) + "".join(f"{row[key]:12.4g}" for key in _NUMBERS))
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        """The table for a notebook. Of a long one, only the two ends are shown."""
+        if len(self) <= _MOST_SHOWN:
+            rows, note = list(map(_html_row, self)), ""
+        else:
+            half = _MOST_SHOWN // 2
+            gap = "<tr>" + "<td>&hellip;</td>" * (1 + len(_NUMBERS)) + "</tr>"
+            rows = [*map(_html_row, self[:half]), gap, *map(_html_row, self[-half:])]
+            note = f"<p>{_MOST_SHOWN} of {len(self):,} weights. print() lists them all.</p>"
+        headings = "".join(f'<th style="{_RIGHT}">{key}</th>' for key in _NUMBERS)
+        head = f'<thead><tr><th style="{_LEFT}">term</th>{headings}</tr></thead>'
+        # These classes keep MathJax 2 and 3 from reading the dollars in "$5 to $10" as mathematics.
+        table = f'<table class="tex2jax_ignore mathjax_ignore">{head}<tbody>'
+        return table + "\n".join(rows) + f"</tbody></table>{note}"
+
+
+def _name(row: SummaryRow) -> str:
+    return row["term"] if row["class"] is None else f"{row['class']}: {row['term']}"
+
+
+def _html_row(row: SummaryRow) -> str:
+    numbers = "".join(f'<td style="{_RIGHT}">{row[key]:.4g}</td>' for key in _NUMBERS)
+    return f'<tr><td style="{_LEFT}">{html.escape(_name(row))}</td>{numbers}</tr>'
 
 
 def classes_of_blocks(state: State) -> tuple[Label, ...]:
