@@ -10,6 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from cmgf import Bandit, OnlineClassifier, OnlineRegressor
+from cmgf.learning import threads
 from refimpl import InputError, Normal
 from tests.cmgf.simulated import assert_same_posterior, base
 
@@ -88,7 +89,37 @@ def test_threads_share_a_bandit(pool):
     assert sum(bandit.estimator(arm).n_rows_ for arm in bandit.arms) == len(X)
 
 
-def test_blas_is_left_with_the_threads_that_it_had(pool):
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+@pytest.fixture
+def two_blas_threads():
+    """threadpoolctl lets only one live thread set the limit, so this is set by one that ends."""
+
+    def set_to(count):
+        with ThreadPoolExecutor(1) as setter:
+            setter.submit(threadpool_limits, count, "blas").result()
+
+    before = max(blas_threads())
+    set_to(2)
+    yield
+    set_to(before)
+
+
+@pytest.mark.parametrize("first_to_leave", [0, 1])
+def test_blas_is_restored_when_two_calls_overlap(first_to_leave, two_blas_threads):
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        calls = [(thread, threads.suited(10)) for thread in (one, other)]
+        for thread, call in calls:
+            thread.submit(call.__enter__).result()
+        during = blas_threads()
+        for thread, call in calls[first_to_leave], calls[1 - first_to_leave]:
+            thread.submit(call.__exit__, None, None, None).result()
+        assert (during, blas_threads()) == ({1}, {2})
+
+
+def test_blas_is_left_with_the_threads_that_it_had(two_blas_threads, pool):
     X, y = base(3000)
 
     def work(_):
@@ -97,11 +128,8 @@ def test_blas_is_left_with_the_threads_that_it_had(pool):
         with pytest.raises(InputError):
             model.partial_fit(X, y + 0.5)
 
-    with threadpool_limits(2, "blas"):
-        list(pool.map(work, range(8)))
-        assert {
-            each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"
-        } == {2}
+    list(pool.map(work, range(8)))
+    assert blas_threads() == {2}
 
 
 @pytest.fixture
