@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cmgf.estimators.scoring import get_scorer
     from cmgf.limits import OrderWarning
     from cmgf.loading import load
+    from cmgf.river import as_river
     from cmgf.sharding.fitting import fit_shards
 
 __version__ = "0.3.0"
@@ -22,6 +23,7 @@ __all__ = [
     "OnlineClassifier",
     "OnlineRegressor",
     "OrderWarning",
+    "as_river",
     "fit_shards",
     "get_scorer",
     "load",
@@ -34,11 +36,14 @@ _HOMES = {
     "OnlineClassifier": "cmgf.estimators.scikit",
     "OnlineRegressor": "cmgf.estimators.scikit",
     "OrderWarning": "cmgf.limits",
+    "as_river": "cmgf.river",
     "fit_shards": "cmgf.sharding.fitting",
     "get_scorer": "cmgf.estimators.scoring",
     "load": "cmgf.loading",
 }
 SHARDING_MODULES = ("dask", "distributed", "cryptography")
+_OPTIONAL_MODULES = ("sklearn", "narwhals", "numba", "threadpoolctl", "river", *SHARDING_MODULES)
+_EXTRAS = {"as_river": "river", "fit_shards": "dask"}  # any other name needs "app"
 
 # PyPI has an unrelated "accel" that installs over ours. Looking at its files needs no JAX import.
 _accel = find_spec("accel")
@@ -59,9 +64,9 @@ def __getattr__(name: str) -> object:
         return getattr(home, name)
     except ModuleNotFoundError as error:
         missing = str(error.name).partition(".")[0]
-        if missing not in ("sklearn", "narwhals", "numba", "threadpoolctl", *SHARDING_MODULES):
+        if missing not in _OPTIONAL_MODULES:
             raise
-        extra = "dask" if name == "fit_shards" else "app"
+        extra = _EXTRAS.get(name, "app")
         cure = f'pip install ".[{extra}]"'
         raise ImportError(f"cmgf.{name} needs the {extra} extra: {cure}") from error
 

@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import jax
@@ -103,7 +104,8 @@ def test_the_mirror_runs_none_of_the_references_equations():
 
 def public_callables():
     """Every function, class and method that the three packages export."""
-    owners = [refimpl, refimpl.components, accel, accel.testing, cmgf, cmgf.plots]
+    adapters = import_module("cmgf.river")  # here, since the other tests need no extra
+    owners = [refimpl, refimpl.components, accel, accel.testing, cmgf, cmgf.plots, adapters]
     for module in owners:
         defined_here = [
             name

@@ -76,7 +76,7 @@ class Summary(list[SummaryRow]):
             rows, note = list(map(_html_row, self)), ""
         else:
             half = _MOST_SHOWN // 2
-            gap = "<tr>" + "<td>&hellip;</td>" * (1 + len(_NUMBERS)) + "</tr>"
+            gap = f'<tr><td colspan="{1 + len(_NUMBERS)}" style="{_LEFT}">&hellip;</td></tr>'
             rows = [*map(_html_row, self[:half]), gap, *map(_html_row, self[-half:])]
             note = f"<p>{_MOST_SHOWN} of {len(self):,} weights. print() lists them all.</p>"
         headings = "".join(f'<th style="{_RIGHT}">{key}</th>' for key in _NUMBERS)

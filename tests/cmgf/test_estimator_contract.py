@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -10,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import cmgf
 from cmgf import OnlineClassifier, OnlineRegressor
 from tests.cmgf.simulated import assert_same_posterior, base
 
@@ -59,3 +61,7 @@ assert "jax" not in sys.modules
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "app extra" in run.stdout
+
+
+def test_the_changelog_has_the_version():
+    assert f"## {cmgf.__version__}" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
