@@ -86,6 +86,9 @@ class _Adapter(Generic[Model]):
         options = _given(exposure, trials, times)
         if w != 1:
             options["sample_weight"] = w
+        if self.estimator._learner is None:
+            # river asks that the order of keys never matter, and a softmax magnifies its rounding.
+            x = {key: x[key] for key in sorted(x, key=str)}
         try:
             self.estimator.learn_one(x, y, None, **options)
         except InputError:

@@ -51,7 +51,7 @@ def test_progressive_validation_of_a_pipeline_is_the_estimators_own_stream():
     pipeline = compose.Discard("https") | as_river(estimator)
     loss = evaluate.progressive_val_score(stream, pipeline, metrics.LogLoss())
     plain = OnlineClassifier()
-    chances = plain.predict_then_fit(X.drop(columns="https"), y, sample_weight=weights)
+    chances = plain.predict_then_fit(X[sorted(set(X) - {"https"})], y, sample_weight=weights)
     assert loss.get() == pytest.approx(log_loss(y[1:], chances[1:]), rel=1e-6)
     assert_same_posterior(estimator, plain)
 
