@@ -16,7 +16,7 @@ from cmgf.commands.wording import printable
 from cmgf.limits import MAX_NAMED_LEVELS, MAX_RANK
 
 if TYPE_CHECKING:
-    from cmgf.commands.notes import FitOptions
+    from cmgf.commands.options import FitOptions
 
 _INSTALL = 'The command line needs the app extra: pip install ".[app]"'
 _INSTALL_DASK = '--workers and --scheduler need the dask extra: pip install ".[dask]"'
@@ -171,7 +171,11 @@ def fit(
     weight: Annotated[str | None, _column("How many rows each row stands for.")] = None,
     family: Annotated[
         Family | None,
-        _option(f"{', '.join(get_args(Family))}. Default: by the target.", "Model", metavar="NAME"),
+        _option(
+            f"{', '.join(get_args(Family))}. Default: the one that predicts best.",
+            "Model",
+            metavar="NAME",
+        ),
     ] = None,
     classes: Annotated[
         str | None, _option("All the labels, if the file may lack some.", "Model", metavar="A,B,C")

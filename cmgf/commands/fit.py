@@ -3,28 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-import cmgf
-from cmgf.commands import terminal
+from cmgf.commands import sampling, terminal, trials
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.files import check_output, load_model, reading
 from cmgf.commands.learning import Training
-from cmgf.commands.notes import FitOptions, Notes
+from cmgf.commands.notes import Notes
+from cmgf.commands.options import DEFAULTS, FitOptions, choices_of, new_model
 from cmgf.commands.overview import Overview, overview
 from cmgf.commands.wording import counted
 from cmgf.estimators.building import Estimator
 from cmgf.tables.choosing import adapt, choose
-from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Dialect, Table
-from cmgf.tables.targets import Choices
+from cmgf.tables.targets import candidates
 from refimpl.model.errors import InputError
-
-DEFAULTS: FitOptions = {
-    "drift": 0.0,
-    "prior_variance": "auto",
-    "covariance": "auto",
-    "checkpoint_every": 100_000,
-}
 
 
 def fit(
@@ -76,7 +68,9 @@ def _start(
     choices = choices_of(table, options)
     _spool_if_useful(table, options, checkpoint)
     schema, survey = choose(table, choices)
-    return new_model(schema, options), Notes(schema, options), table, survey
+    allowed = candidates(schema, survey[table.position(schema.target)], choices)
+    schema, tried = trials.best(allowed, options, lambda: sampling.draw(schema, table))
+    return new_model(schema, options), Notes(schema, options, trials=tried), table, survey
 
 
 def _spool_if_useful(table: Table, options: FitOptions, checkpoint: Path | None) -> None:
@@ -86,36 +80,6 @@ def _spool_if_useful(table: Table, options: FitOptions, checkpoint: Path | None)
     """
     if options["drift"] == 0 and checkpoint is None:
         table.make_rereadable()
-
-
-def choices_of(table: Table, options: FitOptions) -> Choices:
-    """What the options say about the table's columns."""
-    choices = Choices(
-        target=options.get("target"),
-        family=options.get("family"),
-        classes=options.get("classes"),
-        columns=options.get("columns"),
-        ignore=options.get("ignore"),
-        categorical=options.get("categorical"),
-        time=options.get("time"),
-        exposure=options.get("exposure"),
-        trials=options.get("trials"),
-        weight=options.get("weight"),
-        covariance=options.get("covariance"),
-    )
-    if choices.target is None:
-        raise InputError(f"name the column to predict with --target: {', '.join(table.names[:30])}")
-    if choices.time and options["drift"] == 0:
-        raise InputError("--time sets the pace of the drift, so it needs --drift auto or a number")
-    return choices
-
-
-def new_model(schema: Schema, options: FitOptions) -> Estimator:
-    """The estimator that the schema and the options call for."""
-    variance, drift, covariance = options["prior_variance"], options["drift"], options["covariance"]
-    if schema.classes is None:
-        return cmgf.OnlineRegressor(schema.family, variance, drift, covariance=covariance)
-    return cmgf.OnlineClassifier(variance, drift, covariance=covariance)
 
 
 def unsaved(path: Path | None) -> list[str]:

@@ -1,10 +1,12 @@
 """What the command line keeps in a model file, beside the estimator."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Self, TypedDict
+from typing import Self
 
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.history import History
+from cmgf.commands.options import FitOptions
+from cmgf.commands.trials import Trial
 from cmgf.estimators.building import Estimator
 from cmgf.limits import MAX_COLUMNS
 from cmgf.storage.archive import Document
@@ -14,30 +16,12 @@ from refimpl.model.errors import InputError
 _KEY = "command_line"
 
 
-class FitOptions(TypedDict, total=False):
-    """The options of `cmgf fit` that shape the model. One that was not given has no key."""
-
-    target: str
-    columns: list[str]
-    ignore: list[str]
-    categorical: list[str]
-    time: str
-    exposure: str
-    trials: str
-    weight: str
-    family: str
-    classes: list[str]
-    drift: float | str | dict[str, float]
-    prior_variance: float | str
-    covariance: str | int
-    checkpoint_every: int
-
-
 @dataclass
 class Notes:
     """`options` are those of `cmgf fit` that a resumed fit takes over.
 
     `passes` are those that learnt all the rows again: none, one of them shuffled, or more of EP.
+    `trials` are those of the families that the target allowed, the chosen one first.
     """
 
     schema: Schema
@@ -46,6 +30,7 @@ class Notes:
     cursor: Cursor = field(default_factory=Cursor)
     passes: int = 0
     looks_sorted: bool = False
+    trials: list[Trial] = field(default_factory=list)
 
     def to_json(self) -> Document:
         """The estimator's `notes` argument."""

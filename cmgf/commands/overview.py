@@ -5,7 +5,8 @@ from typing import NotRequired, TypedDict
 
 from cmgf.commands.notes import Notes
 from cmgf.commands.settings import Settings
-from cmgf.commands.wording import counted
+from cmgf.commands.trials import Trial
+from cmgf.commands.wording import counted, rounded
 from cmgf.estimators.building import Estimator
 from cmgf.estimators.summary import SummaryRow
 from cmgf.learning.centring import categories
@@ -29,6 +30,7 @@ class Overview(TypedDict):
     target: str | None
     family: str
     family_guessed: bool
+    family_trials: list[Trial]
     classes: list[ClassLabel] | None
     rows: int
     columns: dict[str, str]
@@ -69,6 +71,7 @@ def overview(
         "target": target.name if target else None,
         "family": schema.family,
         "family_guessed": bool(notes.options) and "family" not in notes.options,
+        "family_trials": notes.trials,
         "classes": schema.classes,
         "rows": int(model.n_rows_),
         "columns": {c.name: c.kind for c in schema.columns if c.role == "X"},
@@ -141,11 +144,13 @@ def groups(view: Overview) -> list[tuple[str, int, float]]:
 def facts(view: Overview) -> list[str]:
     """The choices that were made for the user, and how the model was fitted."""
     lines = [_covariance(view)]
-    if view["family_guessed"] and (evidence := RESPONSES[view["family"]].evidence):
-        lines.append(f"{evidence}. If not, pass --family (categorical for labels).")
     classes = view["classes"] or []
-    if view["family_guessed"] and len(classes) > 2 and type(classes[0]) is int:
+    if view["family_trials"]:
+        lines += _choice(view["family_trials"])
+    elif view["family_guessed"] and len(classes) > 2 and type(classes[0]) is int:
         lines.append("The target's numbers look like labels. If they are amounts, pass --family.")
+    elif view["family_guessed"] and not classes:
+        lines.append(f"Family: {view['family']}. To choose another, pass --family.")
     for reason in dict.fromkeys(view["left_out"].values()):
         names = [name for name, why in view["left_out"].items() if why == reason]
         lines.append(f"Left out as {reason}: {', '.join(names)}.")
@@ -168,6 +173,23 @@ def facts(view: Overview) -> list[str]:
             "The rows were revisited until the fit settled, so their order does not matter."
         )
     return lines
+
+
+def _choice(trials: list[Trial]) -> list[str]:
+    """The family that was chosen, and the one that came second."""
+
+    def scored(trial: Trial) -> str:
+        loss, rmse = trial["log_loss"], trial["rmse"]
+        if loss is None or rmse is None:
+            return f"{trial['family']}, which failed"
+        why = ", whose mean runs away in a column's tail" if trial["overshoots"] else ""
+        return f"{trial['family']} (log loss {loss:.3f}, RMSE {rounded(rmse)}){why}"
+
+    first, second = trials[:2]
+    return [
+        f"Family: {scored(first)}, chosen by predicting {counted(first['rows'], 'sampled row')}.",
+        f"Second came {scored(second)}. To choose for yourself, pass --family.",
+    ]
 
 
 def _wild_rows(view: Overview) -> str:

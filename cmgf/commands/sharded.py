@@ -9,12 +9,14 @@ from pathlib import Path
 from distributed import Client, KilledWorker
 
 import cmgf
-from cmgf.commands import terminal
+from cmgf.commands import sampling, terminal, trials
 from cmgf.commands.files import check_output, reading
-from cmgf.commands.fit import DEFAULTS, choices_of, new_model, unsaved
+from cmgf.commands.fit import unsaved
 from cmgf.commands.learning import labelled
-from cmgf.commands.notes import FitOptions, Notes
+from cmgf.commands.notes import Notes
+from cmgf.commands.options import DEFAULTS, FitOptions, choices_of, new_model
 from cmgf.commands.overview import Overview, overview
+from cmgf.commands.sampling import Sample
 from cmgf.commands.wording import counted
 from cmgf.responses.table import NORMAL
 from cmgf.sharding import clusters, scheduling
@@ -23,6 +25,7 @@ from cmgf.tables.choosing import choose
 from cmgf.tables.pooling import Findings, PooledSurvey
 from cmgf.tables.schema import Arguments, Column, Schema
 from cmgf.tables.table import Dialect, NoRowsError, Table
+from cmgf.tables.targets import candidates
 from refimpl.model.errors import InputError
 
 _MOST_REMARKS = 10
@@ -56,6 +59,9 @@ def fit(
             else clusters.local_client(count) as client,
         ):
             schema, survey = choose(first, choices, partial(_survey, client, paths))
+            allowed = candidates(schema, survey[first.position(schema.target)], choices)
+            draw = partial(_sample, client, paths, schema, dialect)
+            schema, tried = trials.best(allowed, options, draw)
             model = cmgf.fit_shards(
                 new_model(schema, options),
                 paths,
@@ -69,7 +75,7 @@ def fit(
             "one task has killed several workers, most likely for lack of memory. Use fewer "
             "workers, or smaller files"
         ) from None
-    notes = Notes(schema, options, passes=int(model.n_iter_))
+    notes = Notes(schema, options, passes=int(model.n_iter_), trials=tried)
     if output is not None:
         model.save(output, notes=notes.to_json())
     remarks = [f"Read {counted(survey.rows, 'row')} from {counted(len(paths), 'file')}."]
@@ -120,6 +126,17 @@ def _findings(
     with reading(path), suppress(NoRowsError):
         return Findings.of(layout.table(path, dialect), layout, columns, levels)
     return Findings({}, 0, set(), [f"{path}: Skipped, since it has no rows."])
+
+
+def _sample(client: Client, paths: list[Path], schema: Schema, dialect: Dialect) -> Sample | None:
+    drawn = scheduling.each(client, partial(_draw, schema), dialect, paths, range(len(paths)))
+    return scheduling.total(client, sampling.merged, drawn)
+
+
+def _draw(schema: Schema, dialect: Dialect, path: Path, seed: int) -> Sample | None:
+    with reading(path), suppress(NoRowsError):
+        return sampling.draw(schema, schema.table(path, dialect), seed)
+    return None
 
 
 def _batches(schema: Schema, dialect: Dialect, path: Path) -> Iterator[Arguments]:

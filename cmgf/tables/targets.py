@@ -1,16 +1,15 @@
-"""Decides which family suits the target, and what its classes are."""
+"""Says which families the target's values allow, and what its classes are."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from cmgf.limits import MAX_CLASSES
 from cmgf.responses import table as families
-from cmgf.responses.base import Response
 from cmgf.tables import cells as parse
-from cmgf.tables.schema import ClassLabel, Column
+from cmgf.tables.schema import ClassLabel, Column, Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.tally import Tally
 from refimpl.model.errors import InputError, LimitError
@@ -39,7 +38,7 @@ class Choices:
 def choose_target(
     survey: Survey, j: int, choices: Choices, exact: bool, name: str
 ) -> tuple[str, Column, list[ClassLabel] | None]:
-    """The family, the target's column and its classes. `name` is the file's for it, if any."""
+    """The plainest family, the target's column and its classes. `name` is the file's for it."""
     tally = survey[j]
     response = families.RESPONSES[choices.family] if choices.family else None
     is_regression = response is not None and not response.labels
@@ -51,11 +50,13 @@ def choose_target(
     numeric = counted or is_regression or (tally.kind == "number" and not exact)
     column = survey.column(j, "y", "number" if numeric else "category", exact)
     texts = pa.array(choices.classes or [*tally.levels], pa.string())
-    classes = sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
-    coded = numeric and not counted and (len(classes) <= 2 or _are_codes(name, tally, classes))
+    classes = _distinct(column, texts)
+    named = numeric and parse.name_key(name) in _CLASS_NAMES and _may_be_codes(classes)
+    coded = numeric and not counted and (len(classes) <= 2 or named)
     labelled = not numeric or choices.classes or coded
     if is_regression or not (response or labelled):
-        response = response or _numeric_response(tally, column, choices)
+        plainest = families.POISSON if choices.exposure else families.NORMAL
+        response = response or (families.BINOMIAL if choices.trials else plainest)
         if (response.size_option == "trials") != bool(choices.trials):
             raise InputError("--family binomial and --trials go together")
         if choices.exposure and response.size_option != "exposure":
@@ -82,20 +83,35 @@ def choose_target(
     return (families.CATEGORICAL if len(classes) > 2 else families.BERNOULLI).name, column, classes
 
 
+def candidates(schema: Schema, tally: Tally, choices: Choices) -> list[Schema]:
+    """`schema`, and then its like for each other family that the target's `tally` allows."""
+    if choices.family or choices.trials or schema.classes:
+        return [schema]
+    counts = [
+        replace(schema, family=f.name) for f in (families.POISSON, families.NEGATIVE_BINOMIAL)
+    ]
+    if choices.exposure:
+        return counts
+    column = schema.columns[0]
+    numbers = tally.numbers[str(column.form)]
+    found = [schema, *counts] if numbers.whole and numbers.least >= 0 else [schema]
+    if _may_be_codes(values := _distinct(column, pa.array(tally.levels, pa.string()))):
+        found.append(replace(schema, family=families.CATEGORICAL.name, classes=[*map(int, values)]))
+    return found
+
+
+def _distinct(column: Column, texts: pa.Array) -> list:
+    return sorted(set(column.read(texts, np.zeros(len(texts), int)).drop_null().to_pylist()))
+
+
+def _may_be_codes(values: list[float]) -> bool:
+    return len(values) <= _MOST_CODES and all(v % 1 == 0 and abs(v) <= 2**53 for v in values)
+
+
 def check_classes(name: str, count: int) -> None:
     """Refuse a target of too many classes."""
     if count > MAX_CLASSES:
         raise LimitError(f"the target {name!r} has more classes than the limit, {MAX_CLASSES}")
-
-
-def _are_codes(name: str, tally: Tally, values: list[float]) -> bool:
-    """Whether whole numbers name classes, by the column's name or by being equally common."""
-    if len(values) > _MOST_CODES or any(value % 1 for value in values):
-        return False
-    counts = tally.levels.values()
-    consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    even = consecutive and len(values) > 3 and min(counts) >= max(20, max(counts) / 1.5)
-    return even or parse.name_key(name) in _CLASS_NAMES
 
 
 def _pair(label: ClassLabel, column: Column) -> list[ClassLabel]:
@@ -107,14 +123,3 @@ def _pair(label: ClassLabel, column: Column) -> list[ClassLabel]:
     raise InputError(
         f"the target {column.name!r} is always {label!r}. Name all its classes with --classes"
     )
-
-
-def _numeric_response(tally: Tally, column: Column, choices: Choices) -> Response:
-    numbers = tally.numbers[str(column.form)]
-    if choices.trials:
-        return families.BINOMIAL
-    counts = numbers.whole and numbers.least >= 0
-    if choices.exposure or (counts and numbers.variance > 0.7 * numbers.mean):
-        is_overdispersed = numbers.variance > 1.3 * numbers.mean
-        return families.NEGATIVE_BINOMIAL if is_overdispersed else families.POISSON
-    return families.NORMAL

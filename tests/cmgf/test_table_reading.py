@@ -219,8 +219,6 @@ def test_id_like_columns_are_left_out_unless_asked_for(read):
         ("0 0 0", "bernoulli", [0, 1]),
         ("No YES yes yes", "bernoulli", ["No", "yes"]),
         ("a b c", "categorical", ["a", "b", "c"]),
-        ("0 1 2 3 1 0", "poisson", None),
-        ("0 1 20 3", "negative_binomial", None),
         ("170 172 168", "normal", None),
         ("0.5 -1 2", "normal", None),
     ],
