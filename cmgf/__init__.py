@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cmgf.estimators.comparison import Comparison
     from cmgf.estimators.scikit import OnlineClassifier, OnlineRegressor
     from cmgf.estimators.scoring import get_scorer
-    from cmgf.limits import OrderWarning
+    from cmgf.limits import ColumnWarning, OrderWarning
     from cmgf.loading import load
     from cmgf.river import as_river
     from cmgf.sharding.fitting import fit_shards
@@ -19,6 +19,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "Bandit",
+    "ColumnWarning",
     "Comparison",
     "OnlineClassifier",
     "OnlineRegressor",
@@ -32,6 +33,7 @@ __all__ = [
 # Each name is imported when it is first used, so that `import cmgf` costs nothing.
 _HOMES = {
     "Bandit": "cmgf.bandits.bandit",
+    "ColumnWarning": "cmgf.limits",
     "Comparison": "cmgf.estimators.comparison",
     "OnlineClassifier": "cmgf.estimators.scikit",
     "OnlineRegressor": "cmgf.estimators.scikit",
@@ -59,7 +61,9 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'cmgf' has no attribute {name!r}")
     try:
         home = import_module(_HOMES[name])
-        if name != "OrderWarning" and find_spec("numba") is None:  # it is imported only later
+        if (
+            _HOMES[name] != "cmgf.limits" and find_spec("numba") is None
+        ):  # it is imported only later
             raise ModuleNotFoundError("No module named 'numba'", name="numba")
         return getattr(home, name)
     except ModuleNotFoundError as error:

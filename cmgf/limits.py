@@ -21,8 +21,8 @@ MAX_CLASSES = 100
 # Squares of numbers past this, summed over many rows, would overflow.
 MAX_MAGNITUDE = 1e140
 
-# A table in a file. A column of more levels is left out, unless it is asked for.
-MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_LEVELS = 5000, 2**20, 1000
+# A table in a file.
+MAX_COLUMNS, MAX_ROW_CHARACTERS = 5000, 2**20
 
 
 class OrderWarning(UserWarning):
@@ -30,4 +30,11 @@ class OrderWarning(UserWarning):
 
     One pass in that order is less exact, and only a dense model widens its intervals for it.
     Shuffle the rows, or use `fit`, `fit_batches` or `partial_fit_batches`.
+    """
+
+
+class ColumnWarning(UserWarning):
+    """The warning that `fit` has left out a column, such as an id or a saved index.
+
+    The estimator's `left_out_` names each such column too.
     """

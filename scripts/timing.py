@@ -48,7 +48,7 @@ def print_header(*columns: str) -> None:
     print("\n| " + " | ".join(columns) + " |\n|" + "---|" * len(columns))
 
 
-def print_row(label: str, *numbers: float) -> None:
-    """One row of the table, with three significant figures."""
-    cells = [f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in numbers]
+def print_row(label: str, *values: float | str) -> None:
+    """One row of the table, with numbers to three significant figures."""
+    cells = [x if isinstance(x, str) else f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in values]
     print("| " + " | ".join([label, *cells]).replace(" nan", "") + " |", flush=True)

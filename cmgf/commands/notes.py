@@ -60,11 +60,8 @@ def _schema_of(model: Estimator) -> Schema:
     if not (family := model._state.response.name):
         raise InputError("the model was given a Family object in Python: use it there")
     named = hasattr(model, "feature_names_in_")
+    reading = model._state.encoder.reading
     kinds = model.column_kinds_ if model.n_features_in_ <= MAX_COLUMNS else {}
-    features = [
-        Column(name, "X", "category")
-        if kind == "category"
-        else Column(name, "X", "number", "point")
-        for name, kind in kinds.items()
-    ]
-    return Schema(family, features, [column.name for column in features], named, classes)
+    features = [reading.columns.get(name, Column(name, "X", "number", "point")) for name in kinds]
+    names = list(reading.all_names(tuple(kinds)))
+    return Schema(family, features, names, named, classes, reading.left_out)

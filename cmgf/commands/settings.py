@@ -4,11 +4,12 @@ import math
 
 import pyarrow as pa
 
+from cmgf.columns import cells as parse
+from cmgf.columns.column import Column
 from cmgf.estimators.building import Estimator
 from cmgf.features.encoder import Encoder
 from cmgf.learning.centring import column_named, level_named
-from cmgf.tables import cells as parse
-from cmgf.tables.schema import Column, Schema
+from cmgf.tables.schema import Schema
 from refimpl.model.errors import InputError
 
 # By column, a level or a number, or None for a missing cell.

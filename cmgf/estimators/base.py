@@ -14,6 +14,8 @@ from scipy.sparse import csr_array
 from cmgf.arrays import Floats, Vector
 from cmgf.estimators.fitted import Fitted
 from cmgf.features.frames import Table, read_table
+from cmgf.features.reading import Reading
+from cmgf.features.surveying import FrameSurvey
 from cmgf.learning import fitting, posterior, threads
 from cmgf.learning.fitting import BatchSource
 from cmgf.learning.intake import Intake, rows_to_predict
@@ -303,9 +305,12 @@ class OnlineEstimator(Fitted):
     ) -> Self:
         source = fitting.repeatable(source)
         is_too_wide, grouped = False, None
+        reading = Reading()
+        if not (resuming and self._learner):
+            reading = Reading.of_whole(FrameSurvey.of(read_table(batch["X"]) for batch in source()))
         while True:
             intake = self._intake(self._learner.copy() if resuming and self._learner else None)
-            intake.is_too_wide, intake.grouped = is_too_wide, grouped
+            intake.is_too_wide, intake.grouped, intake.reading = is_too_wide, grouped, reading
             with suppress(fitting.OutgrownError):
                 passes = fitting.fit(intake, source, classes, progress or (lambda *_: None), room)
                 break

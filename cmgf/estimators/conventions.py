@@ -74,7 +74,8 @@ class Conventions(EventEstimator, BaseEstimator):
             If `input_features` does not match the model's columns.
         """
         encoder = self._state.encoder
-        columns = list(map(encoder.column_name, range(encoder.width)))
+        used = tuple(map(encoder.column_name, range(encoder.width)))
+        columns = list(encoder.reading.all_names(used))
         given = columns if input_features is None else list(map(str, np.ravel(input_features)))
         if len(given) != len(columns):
             raise InputError(

@@ -116,10 +116,10 @@ class EventEstimator(OnlineEstimator):
     def _event(self, x: object, learning: bool) -> Table:
         """An event as a table of one row."""
         if self._learner is None:
-            return read_event(x, None)
+            return read_event(x)
         names, width = self._state.encoder.names, self._state.encoder.width
         if issparse(x) or not hasattr(x, "keys"):
-            return read_event(x, names)
+            return read_event(x)
         cells: Mapping = x  # type: ignore[assignment]
         if names is None and (self._learner.count or not learning):
             if len(cells) != width or set(cells.keys()) != set(range(width)):
@@ -127,8 +127,5 @@ class EventEstimator(OnlineEstimator):
                     "the model learnt from arrays, whose columns have no names: pass an array, "
                     f"or a dict with the keys 0 to {width - 1}"
                 )
-            return read_event([cells[column] for column in range(width)], None)
-        if names and not learning:
-            known = set(names)
-            cells = {name: cell for name, cell in cells.items() if str(name) in known}
-        return read_event(cells, names)
+            return read_event([cells[column] for column in range(width)])
+        return read_event(cells, None if learning else names)

@@ -63,14 +63,20 @@ class Fitted(Lockable):
     @property
     def n_features_in_(self) -> int:
         """The number of columns of X, as an int."""
-        return self._state.encoder.width
+        encoder = self._state.encoder
+        return len(encoder.reading.all_names(encoder.names)) if encoder.names else encoder.width
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The columns' names, of shape (columns,). A model of arrays lacks this attribute."""
         if (names := self._state.encoder.names) is None:
             raise AttributeError("feature_names_in_: the model was fitted on an array")
-        return np.array(names, object)
+        return np.array(self._state.encoder.reading.all_names(names), object)
+
+    @property
+    def left_out_(self) -> dict[str, str]:
+        """A dict from the name of each column that the model does not use to the reason."""
+        return dict(self._state.encoder.reading.left_out)
 
     @property
     def column_kinds_(self) -> dict[str, str | None]:

@@ -1,20 +1,32 @@
 """Codes one event straight into the kernel's buffer, without the cost of making a table of it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from datetime import date
+from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
 
 from cmgf.arrays import Indices
+from cmgf.columns.column import Column
+from cmgf.columns.dates import days_of
+from cmgf.columns.judging import is_id_name
 from cmgf.features.encoder import Encoder
+from cmgf.features.series import is_missing, level_name
+from cmgf.features.surveying import tidied_texts
 from cmgf.kernel.buffers import NO_INDICES
 from cmgf.kernel.layout import Cells, Reader
+from refimpl import InputError
 
 # The kernel reads cells of exactly these types as numbers, trying them in this order.
 _NUMBER_TYPES = (float, int, np.float64, bool, np.int64, np.float32, np.int32, np.bool_)
 _TEXT_TYPES = (str, np.str_)
 _KEY_TYPES = (*_TEXT_TYPES, int, np.int64)
 _MOST_HASHED_LEVELS = 2**16  # of a column, whose places are remembered
+_MOST_TEXTS = 2**10  # of a column, whose values are remembered
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_DECLINED = object()  # a cell that the kernel cannot read
 
 
 class EventReader:
@@ -55,7 +67,13 @@ class EventReader:
             cursor=np.zeros(4, np.int64),
         )
         # The type of event that needs nothing of `prepare`.
-        self.plain_type = None if encoder.hashed else dict
+        self._converters = {
+            name: converter
+            for name, column in encoder.reading.columns.items()
+            if (converter := _converter(column))
+        }
+        is_plain = not (encoder.hashed or self._converters or encoder.reading.left_out)
+        self.plain_type = dict if is_plain else None
 
     def prepare(self, x: object) -> int | None:
         """Get an event ready for the kernel, or return None if it is declined.
@@ -65,6 +83,14 @@ class EventReader:
         if not isinstance(x, dict):
             return 0 if self._read_array(x) else None
         self._event = x = dict(x)  # a subclass may keep its items elsewhere
+        for name in self.encoder.reading.left_out:
+            x.pop(name, None)
+        try:
+            for name, converted in self._converters.items():
+                if (cell := x.get(name)) is not None:
+                    x[name] = converted(cell)
+        except (InputError, TypeError):
+            return None
         for column, places in self._levels.items() if self.encoder.hashed else ():
             level = x.get(self._keys[column])
             if isinstance(level, str) and level not in places:
@@ -82,7 +108,7 @@ class EventReader:
             return type(x) in (sparse.csr_array, sparse.csr_matrix) and self._read_sparse(x)
         if x.shape != (self._width,) or x.dtype.kind not in "fiub":
             return False
-        if self._levels or self._width > len(values):
+        if self._levels or self._converters or self._width > len(values):
             return False
         if self.encoder.takes_sparse_rows:
             values[: self._width], self.cells.starts[1] = x, self._width
@@ -104,6 +130,33 @@ class EventReader:
         cells.values[:length], cells.columns[:length] = x.data[:length], x.indices[:length]
         cells.starts[1] = length
         return True
+
+
+def _converter(column: Column) -> Callable[[object], object] | None:
+    """What gives one cell as the kernel takes it, if the column's cells do not come that way."""
+    if column.kind == "category":
+        return _level if is_id_name(column.name) else None
+    if not (column.is_text or column.kind == "date" or column.unit):
+        return None
+    takes_numbers = column.kind == "number" and not column.unit
+
+    @lru_cache(_MOST_TEXTS)
+    def of_text(text: str) -> float | None:
+        return column.read(tidied_texts([text]), np.zeros(1, np.int64))[0].as_py()
+
+    def converted(cell: object) -> object:
+        if isinstance(cell, str):
+            is_plain = takes_numbers and column.form == "point" and _PLAIN.fullmatch(cell)
+            return float(cell) if is_plain else of_text(cell)
+        if column.kind == "date" and isinstance(cell, date) and not is_missing(cell):
+            return days_of(cell)
+        return cell if takes_numbers else _DECLINED
+
+    return converted
+
+
+def _level(cell: object) -> object:
+    return level_name(cell) if type(cell) in _NUMBER_TYPES and not is_missing(cell) else cell
 
 
 def _addresses(things: Iterable[object]) -> Indices:

@@ -1,33 +1,56 @@
 """Arrays, data frames and single events, read into one form."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Real
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TYPE_CHECKING
 
-import narwhals as nw
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
-from sklearn.utils import check_array
 
-from cmgf.arrays import Indices, Matrix, Vector
+from cmgf.arrays import Indices, Matrix
+from cmgf.features.series import Series, Stored, read_objects, read_series
+from cmgf.features.series import level_name as level_name
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
 
-_NUMBERS = (float, int, Real, Decimal, np.bool_)
+if TYPE_CHECKING:
+    from cmgf.features.reading import Reading
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """Cells, (rows, columns), with NaN where one is missing.
 
-    A category column has an entry in `levels`, and its cells are indices into that list. The
-    cells of a SciPy sparse X are a CSR array.
+    A column of text has an entry in `levels`, and its cells are indices into that list. The cells
+    of a SciPy sparse X are a CSR array.
+
+    `stored` says which columns came as dates or as declared categories. A table of dicts has
+    `other_keys`, those that were left unread. One that has been read for a model has its `reading`.
     """
 
     cells: Matrix | sparse.csr_array
     names: tuple[str, ...] | None
     levels: dict[int, list[str]]
+    stored: dict[int, Stored] = field(default_factory=dict)
+    other_keys: tuple[str, ...] | None = None
+    reading: "Reading | None" = None
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Series], count: int) -> "Table":
+        """The table of these columns, each of `count` rows."""
+        cells, levels, stored = np.empty((len(columns), count)).T, {}, {}
+        for j, column in enumerate(columns.values()):
+            cells[:, j] = column.cells
+            if column.levels is not None:
+                levels[j] = column.levels
+            if column.stored:
+                stored[j] = column.stored
+        return cls(cells, tuple(columns), levels, stored)
+
+    def series(self, column: int) -> Series:
+        return Series(self.cells[:, column], self.levels.get(column), self.stored.get(column))
 
     def __len__(self) -> int:
         return self.cells.shape[0]
@@ -46,14 +69,11 @@ class Table:
             )
             if len(codes):
                 levels[column] = [names[code] for code in codes.astype(int).tolist()]
-        return Table(cells, self.names, levels), Table(self.cells[row:], self.names, self.levels)
+        return replace(self, cells=cells, levels=levels), replace(self, cells=self.cells[row:])
 
     def first_rows(self, column: int) -> Indices:
         """The row in which each of a column's levels first comes, or the number of rows."""
-        rows = np.full(len(self.levels[column]), len(self))
-        present = np.flatnonzero(~np.isnan(self.cells[:, column]))
-        np.minimum.at(rows, self.cells[present, column].astype(np.int64), present)
-        return rows
+        return self.series(column).first_rows
 
 
 def read_table(X: object, wanted: tuple[str, ...] | None = None) -> Table:
@@ -62,49 +82,71 @@ def read_table(X: object, wanted: tuple[str, ...] | None = None) -> Table:
         return X
     if sparse.issparse(X):
         return _checked(Table(_compressed(X), None, {}), missing=False)
+    if isinstance(X, Mapping):
+        return _of_lists(X, wanted)
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        return _of_dicts(X, wanted)
+    import narwhals as nw  # the commands never need it
+
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return _checked(Table(_matrix(X), None, {}), missing=False)
-    columns = [each for each in frame.iter_columns() if wanted is None or str(each.name) in wanted]
-    cells, levels = np.empty((len(columns), len(frame))).T, {}
-    for j, column in enumerate(columns):
-        cells[:, j], found = _read_column(column)
-        if found is not None:
-            levels[j] = found
-    return _checked(Table(cells, tuple(str(each.name) for each in columns), levels), missing=True)
+    columns = {
+        str(column.name): read_series(column)
+        for column in frame.iter_columns()
+        if wanted is None or str(column.name) in wanted
+    }
+    return _checked(Table.of(columns, len(frame)), missing=True)
 
 
-def read_event(x: object, names: tuple[str, ...] | None) -> Table:
-    """A dict or a 1-D array as a table of one row. Any of `names` that a dict lacks is missing."""
+def read_event(x: object, wanted: tuple[str, ...] | None = None) -> Table:
+    """A dict or a 1-D array as a table of one row. Keys that are not `wanted` are left unread."""
     if isinstance(x, sparse.sparray | sparse.spmatrix) and x.shape[:-1] in ((), (1,)):
         return read_table(x.reshape(1, -1))
-    if not hasattr(x, "items"):
-        if np.ndim(x) != 1:  # type: ignore[arg-type]
-            shape = np.asarray(x).shape
-            raise InputError(f"x must be a dict or a 1-D array, not of shape {shape}")
-        return read_table([x])
-    given = dict.fromkeys(names or ()) | {str(name): cell for name, cell in x.items()}
-    cells, levels = np.empty((1, len(given))), {}
-    for j, (name, cell) in enumerate(given.items()):
-        cells[:, j], found = _read_objects(name, [cell])
-        if found is not None:
-            levels[j] = found
-    return _checked(Table(cells, tuple(given), levels), missing=True)
+    if hasattr(x, "items"):
+        return _of_dicts([dict(x.items())], wanted)
+    if np.ndim(x) != 1:  # type: ignore[arg-type]
+        raise InputError(f"x must be a dict or a 1-D array, not of shape {np.asarray(x).shape}")
+    return read_table([x])
 
 
-def level_name(cell: object) -> str:
-    """A category's name. 2 and 2.0 share one, since a missing cell turns integers into floats."""
-    if isinstance(cell, Real) and not isinstance(cell, bool | int) and float(cell).is_integer():
-        return str(int(float(cell)))
-    return str(cell)
+def table_of_values(values: Iterable[pa.Array], count: int, reading: "Reading") -> Table:
+    """The table of the floats and levels that the columns of a `reading` have read."""
+    columns = dict(zip(reading.columns, map(Series.of_values, values), strict=True))
+    return replace(Table.of(columns, count), reading=reading)
+
+
+def _of_dicts(rows: Sequence[Mapping[object, object]], wanted: tuple[str, ...] | None) -> Table:
+    keys = {str(key): key for key in dict.fromkeys(chain.from_iterable(rows))}
+    others = () if wanted is None else tuple(keys.keys() - set(wanted))
+    columns = {
+        name: read_objects(name, [row.get(key) for row in rows])
+        for name, key in keys.items()
+        if name not in others
+    }
+    return _checked(replace(Table.of(columns, len(rows)), other_keys=others), missing=True)
+
+
+def _of_lists(X: Mapping[object, Collection[object]], wanted: tuple[str, ...] | None) -> Table:
+    lists = {str(name): cells for name, cells in X.items() if wanted is None or str(name) in wanted}
+    lengths: dict[int, str] = {}
+    for name, cells in lists.items():
+        if isinstance(cells, str | Mapping) or not isinstance(cells, Collection):
+            raise InputError(
+                f"X is a dict, and its {name!r} is no list of cells: pass a single row in a list, "
+                "or to learn_one or predict_one"
+            )
+        lengths.setdefault(len(cells), name)
+    if len(lengths) > 1:
+        found = " and ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
+        raise InputError(f"the columns of X must be equally long, but {found} cells")
+    columns = {name: read_objects(name, cells) for name, cells in lists.items()}
+    return _checked(Table.of(columns, max(lengths, default=0)), missing=True)
 
 
 def _matrix(X: object) -> Matrix:
-    if isinstance(X, Mapping):
-        raise InputError(
-            "X is a dict: make a data frame of its columns, as pandas.DataFrame(X) does, or pass "
-            "a single row to learn_one or predict_one"
-        )
+    from sklearn.utils import check_array  # the commands never need it
+
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, list | tuple) and not X:
@@ -126,62 +168,6 @@ def _compressed(X: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
         cells.sum_duplicates()
         cells.eliminate_zeros()
     return cells
-
-
-def _read_column(column: nw.Series) -> tuple[Vector, list[str] | None]:
-    dtype = column.dtype
-    if dtype == nw.Float64:
-        return column.to_numpy(), None
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        return column.cast(nw.Float64).to_numpy(), None
-    present, cells = np.ones(len(column), bool), np.full(len(column), np.nan)
-    if column.null_count():
-        present, column = ~column.is_null().to_numpy(), column.drop_nulls()
-    if not len(column):
-        return cells, None
-    if dtype in (nw.Datetime, nw.Date):
-        cells[present] = column.dt.timestamp("us").to_numpy() / 86_400e6
-        return cells, None
-    if dtype not in (nw.String, nw.Categorical, nw.Enum, nw.Object):
-        raise InputError(f"column {column.name!r} is {dtype}: it must hold numbers, text or dates")
-    values, codes = _factorised(column)
-    if dtype == nw.Object:
-        distinct, levels = _read_objects(column.name, values)
-        cells[present] = np.take(distinct, codes)
-        return cells, levels
-    cells[present] = codes
-    return cells, [level_name(value) for value in values]
-
-
-def _read_objects(name: str, values: list[object]) -> tuple[list[float], list[str] | None]:
-    """The cell for each of a column's different values, and its levels if any value is text."""
-    if any(isinstance(value, str) for value in values):
-        return list(range(len(values))), [level_name(value) for value in values]
-    cells = []
-    for value in values:
-        if value is not None and not isinstance(value, _NUMBERS):
-            raise InputError(f"column {name!r} holds {value!r}: it must hold numbers or text")
-        cells.append(np.nan if value is None else float(value))
-    return cells, None
-
-
-def _factorised(column: nw.Series) -> tuple[list[object], Indices]:
-    """The different values of a column with no missing cell, and each cell's index among them."""
-    if column.implementation.is_pandas_like():
-        codes, values = column.to_native().factorize()
-        return values.tolist(), codes
-    if column.implementation.is_pyarrow():
-        coded = column.to_native().combine_chunks().dictionary_encode()
-        if column.dtype == nw.String:
-            return coded.dictionary.to_pylist(), coded.indices.to_numpy()
-        used = coded.indices.unique()
-        positions = np.zeros(len(coded.dictionary), int)
-        positions[used.to_numpy()] = np.arange(len(used))
-        return coded.dictionary.take(used).to_pylist(), positions[coded.indices.to_numpy()]
-    column = column.cast(nw.String)
-    values = column.unique(maintain_order=True).to_list()
-    codes = column.replace_strict(values, list(range(len(values))), return_dtype=nw.Int64)
-    return values, codes.to_numpy()
 
 
 def _checked(table: Table, missing: bool) -> Table:

@@ -21,13 +21,14 @@ _as_float = python_function("PyFloat_AsDouble", float)
 def read_dict(reader: Reader, x: int, ignoring_others: int) -> bool:
     """Write the coded cells of the dict at address x, and say whether that could be done.
 
-    A key that the dict lacks is a missing cell. It may have others only when `ignoring_others`.
+    A key that the dict lacks is a missing cell. It may have others only when `ignoring_others`,
+    and then only if it lacks none, since they could be those keys misspelt.
     """
     values, cursor = reader.cells.values, reader.cursor
     for column in range(len(reader.keys)):
         values[column] = math.nan
-    overflow = tail(cursor, 3)
-    cursor[0], overflow[0], column = 0, 0, -1
+    overflow, has_others = tail(cursor, 3), False
+    cursor[0], overflow[0], column, found = 0, 0, -1, 0
     while _next_item(x, cursor, tail(cursor, 1), tail(cursor, 2)):
         key, cell = cursor[1], cursor[2]
         # Events usually have the very same keys as each other, in the same order.
@@ -36,13 +37,14 @@ def read_dict(reader: Reader, x: int, ignoring_others: int) -> bool:
         elif _is_among(key, reader.key_types):
             number = _look_up(reader.columns, key)
             if not number and ignoring_others:
+                has_others = True
                 continue
             if not number:
                 return False
             column = _as_int(number, overflow)
         else:
             return False
-        levels = reader.levels[column]
+        levels, found = reader.levels[column], found + 1
         if type_of(cell) == reader.float_type and not levels:
             values[column] = float_of(cell)
         elif levels and _is_among(cell, reader.text_types):
@@ -58,7 +60,7 @@ def read_dict(reader: Reader, x: int, ignoring_others: int) -> bool:
             values[column] = value
         elif cell != reader.none:
             return False
-    return len(reader.keys) > 0
+    return len(reader.keys) > 0 and not (has_others and found < len(reader.keys))
 
 
 @inlined

@@ -1,5 +1,7 @@
 """The `vocabulary` of a document: a model's columns, and the places of their weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cmgf.features.encoder import Encoder
@@ -82,6 +84,9 @@ def restored(document: Document, has_intercept: bool) -> Encoder:
     encoder = Encoder(
         width, names, has_intercept, numbers, levels, missing, buckets, hashed, groups, reading
     )
+    if not reading.first_names:
+        kinds = {name: encoder.kind(column) for column, name in enumerate(names)}
+        encoder = replace(encoder, reading=Reading.of_kinds(kinds))
     named = np.sort(np.concatenate([term.places for term in encoder.terms if term is not hashed]))
     if len(names) != width or not np.array_equal(named, np.arange(len(named))):
         raise ValueError("its terms do not suit its columns")

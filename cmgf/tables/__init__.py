@@ -1,6 +1,6 @@
 """Reads tables as people save them, a block at a time.
 
-`table` yields a file's cells, with the help of `layout`, `delimited` and `tidying`. A `survey`
-keeps a `tally` of each column, and `choosing` decides from it what the model makes of them. The
+`table` yields a file's cells, with the help of one module for each format and of `layout`. A
+`survey` tallies them for `cmgf.columns` to judge, and `choosing` adds the user's own choices. The
 `schema` that results turns cells into the estimators' arguments, alike for every later file.
 """

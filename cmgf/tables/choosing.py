@@ -3,27 +3,26 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from cmgf.limits import MAX_LEVELS, MAX_WEIGHTS
+from cmgf.columns.cells import without_gaps
+from cmgf.columns.column import Column
+from cmgf.columns.judging import ID_LIKE as ID_LIKE
+from cmgf.columns.judging import may_be_id
+from cmgf.columns.tally import Tally
+from cmgf.limits import MAX_WEIGHTS
 from cmgf.responses.table import CATEGORICAL
-from cmgf.tables.cells import without_gaps
-from cmgf.tables.schema import Column, Schema
+from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
-from cmgf.tables.tally import Tally
 from cmgf.tables.targets import Choices, check_classes, choose_target
 from refimpl.model.errors import InputError, LimitError
 
-ID_LIKE = "id-like"
-_ID_NAME = re.compile(
-    r"(?i:(^|[ _.-])(id|uuid|guid)$|^id[ _.-]"
-    r"|^(index|row[ _.]?(names?|number)?|unnamed: 0|__index.*)$)"
-    r"|[a-z]I[Dd]$"
-)
+_KEEPING_SURVEY = partial(Survey, keeping=True)
 
 
 def choose(
-    table: Table, choices: Choices, surveyor: Callable[..., Survey] = Survey
+    table: Table, choices: Choices, surveyor: Callable[..., Survey] = _KEEPING_SURVEY
 ) -> tuple[Schema, Survey]:
     """The schema for a new model of `table`, or of all the files that `surveyor` looks over."""
     if table.is_svmlight:
@@ -44,7 +43,7 @@ def choose(
     )
     features = sorted((listed or set(range(len(table.names)))) - ignored - set(roles))
     target = next(iter(roles))
-    named_ids = {j for j in features if _ID_NAME.search(table.names[j])} - listed
+    named_ids = {j for j in features if may_be_id(table.names[j])}
     _glance(table, choices, target, categorical & {*features, target})
     survey = surveyor(table, [*roles, *features], {target} | categorical | named_ids)
 
@@ -55,19 +54,20 @@ def choose(
     for j, role in list(roles.items())[1:]:
         kind = "date" if role == "times" and survey[j].kind == "date" else "number"
         columns.append(survey.column(j, role, kind))
+    # A blank above the first column marks a saved index. Any other leaves a column nameless.
+    first_name = table.header[0] if table.has_header else None
     for j in features:
-        tally = survey[j]
-        coded = j in named_ids and tally.kind == "number" and tally.numbers["point"].whole
-        kind = "category" if j in categorical or coded else tally.kind
+        tally, kind = survey[j], "category" if j in categorical else survey.kind(j)
+        if j in listed - categorical and j in named_ids:
+            kind = tally.kind
         if kind == "category" and j not in categorical:
             _refuse_units(tally)
-        if reason := _why_not(tally, kind, asked=j in listed | categorical):
+        reason = survey.why_not(j, kind, (table.header[j] or None) if j else first_name)
+        if reason and j not in listed | categorical:
             left_out[tally.name] = reason
         else:
             columns.append(survey.column(j, "X", kind, exact=j in categorical))
-            terms[tally.name] = (
-                len({*map(columns[-1].level, tally.levels)}) if kind == "category" else 1
-            )
+            terms[tally.name] = len(tally.levels) if kind == "category" else 1
     if not terms and (texts := [name for name in left_out if survey[table.position(name)].levels]):
         raise InputError(
             f"no column is left to learn from: {texts[0]!r} is {left_out[texts[0]]}. "
@@ -94,14 +94,14 @@ def _glance(table: Table, choices: Choices, target: int, categorical: set[int]) 
 def _choose_svmlight(
     table: Table, choices: Choices, surveyor: Callable[..., Survey]
 ) -> tuple[Schema, Survey]:
-    if surveyor is not Survey:
+    if surveyor is not _KEEPING_SURVEY:
         raise InputError("svmlight files are fitted in one process, without --workers")
     for name, value in vars(choices).items():
         if value and name not in ("family", "classes", "covariance", "target"):
             raise InputError(f"svmlight rows have no named columns, so leave out --{name}")
     if table.position(str(choices.target)) != 0:
         raise InputError("the target of svmlight rows is their label, so leave out --target")
-    survey = Survey(table, [0], {0})
+    survey = surveyor(table, [0], {0})
     family, labels, classes = choose_target(survey, 0, choices, False, "")
     columns = [labels, Column(table.names[1], "X", "sparse")]
     return Schema(family, columns, table.names, True, classes, width=survey.width), survey
@@ -123,7 +123,12 @@ def adapt(schema: Schema, table: Table, positions: dict[str, int]) -> tuple[Sche
     """A saved schema for a new table, which may write its numbers and dates another way."""
     if missing := [c.name for c in schema.columns if c.name not in positions]:
         raise InputError(f"it lacks the model's column {', '.join(map(repr, missing[:10]))}")
-    survey = Survey(table, [positions[c.name] for c in schema.columns if c.form], set())
+    is_reread = schema.column("y") is not None
+    surveyed = [
+        positions[c.name] for c in schema.columns if c.form or (is_reread and not schema.width)
+    ]
+    as_text = {positions[c.name] for c in schema.columns if not c.form}
+    survey = Survey(table, surveyed, as_text, keeping=is_reread)
     columns = [
         replace(c, form=survey.form(positions[c.name], c.kind, c.form)) if c.form else c
         for c in schema.columns
@@ -139,18 +144,3 @@ def _refuse_units(tally: Tally) -> None:
             f"column {tally.name!r} holds numbers with a unit, such as {min(tally.levels)!r}. "
             "Move the unit to the header, or fit with the column in --categorical or --ignore"
         )
-
-
-def _why_not(tally: Tally, kind: str, asked: bool) -> str | None:
-    """The reason to leave a column out, unless the user `asked` for it."""
-    distinct = len(tally.levels)
-    if asked:
-        return None
-    if not tally.filled and not distinct:
-        return "empty"
-    if kind == "category" and tally.overflows:
-        unique = 2 * distinct > tally.levels.total()
-        return ID_LIKE if unique else f"over {MAX_LEVELS:,} levels"
-    if kind == "category" and distinct >= 10 and distinct > 0.8 * tally.levels.total():
-        return ID_LIKE
-    return ID_LIKE if kind == "number" and tally.numbers["point"].counts_rows else None

@@ -6,11 +6,9 @@ Given a pipe, DuckDB keeps all that it has read in memory. Blocks bound that for
 import csv
 import io
 import re
-import tempfile
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple, Self, TextIO
+from typing import TextIO
 
 import duckdb
 import numpy as np
@@ -18,40 +16,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmgf.limits import MAX_ROW_CHARACTERS
-from cmgf.tables.database import connection
-from cmgf.tables.layout import Layout, unaligned
+from cmgf.tables.chunks import Chunk
+from cmgf.tables.database import read_text
+from cmgf.tables.layout import Layout, too_many_cells, unaligned
 from refimpl.model.errors import InputError, LimitError
 
 BLOCK_CHARACTERS = 2**21
 # DuckDB drops all that follows an unclosed quote in silence, so a last line proves its arrival.
-_END = "\x1e"
+_END = "\x04"
+_EMPTY_LINE, _FILLER = re.compile("\n(?=\n)"), "\x1d"
 # No cell is read as null, so that a null marks a row with too few cells.
 _CELLS = r"""
     FROM read_csv($path, columns = $columns, delim = $separator, quote = '"', escape = '"',
         new_line = '\n', nullstr = $never, null_padding = true, header = false, parallel = false,
         auto_detect = false, hive_partitioning = false, max_line_size = 4194304)
 """
-
-
-class Chunk(NamedTuple):
-    """Some rows' cells, with the rows' numbers as a spreadsheet would show them."""
-
-    columns: list[pa.Array]
-    rows: np.ndarray
-
-    def part(self, index: slice | np.ndarray) -> Self:
-        """The rows in a slice, or those where a mask is true."""
-        if isinstance(index, slice):
-            return type(self)([cells[index] for cells in self.columns], self.rows[index])
-        if index.all():
-            return self
-        mask = pa.array(index)
-        return type(self)([cells.filter(mask) for cells in self.columns], self.rows[index])
-
-    def joined(self, later: Self) -> Self:
-        """These rows, then those of `later`."""
-        pairs = zip(self.columns, later.columns, strict=True)
-        return type(self)([*map(pa.concat_arrays, pairs)], np.append(self.rows, later.rows))
 
 
 def read_block(text: TextIO, width: int = 0) -> str:
@@ -84,7 +63,7 @@ def split(block: str, text: TextIO, layout: Layout) -> Iterator[Chunk]:
             block += more
             cells = _parse(block, layout, done)
         count = len(cells) - 1
-        columns = [pc.utf8_trim_whitespace(c.combine_chunks()[:count]) for c in cells.columns]
+        columns = [column.combine_chunks()[:count] for column in cells.columns]
         yield Chunk(columns, done + 1 + np.arange(count))
         done += count
         block = read_block(text, layout.width)
@@ -110,22 +89,19 @@ def _through_closing_quote(text: TextIO, room: int) -> str:
 
 def _parse(block: str, layout: Layout, done: int) -> pa.Table:
     block, separator = unaligned(block, layout.separator)
-    if block.startswith("\n") or "\n\n" in block:
-        # DuckDB would skip empty lines, which have a row number too.
-        block = ("\n" + block).replace("\n\n", "\n\v\n").replace("\n\n", "\n\v\n")[1:]
-    with tempfile.TemporaryDirectory(prefix="cmgf-") as folder:
-        path = Path(folder, "block")
-        path.write_bytes(f"{block}{_END}\n".encode())
-        parameters = {
-            "path": str(path),
-            "columns": {f"c{j}": "VARCHAR" for j in range(layout.width + 1)},
-            "separator": separator,
-            "never": "\x1f",
-        }
-        try:
-            return connection().sql(_CELLS, params=parameters).to_arrow_table()
-        except (duckdb.Error, OSError) as error:
-            raise _explained(str(error), layout, done) from None
+    columns = {f"c{j}": "VARCHAR" for j in range(layout.width + 1)}
+    # DuckDB would skip empty lines, which have a row number too.
+    marked, empty_lines = _EMPTY_LINE.subn(f"\n{_FILLER}", f"\n{block}{_END}\n")
+    try:
+        cells = read_text(_CELLS, marked[1:], columns=columns, separator=separator, never="\x1f")
+    except (duckdb.Error, OSError) as error:
+        raise _explained(str(error), layout, done) from None
+    texts = cells.columns
+    if empty_lines:
+        texts = [pc.replace_substring(column, _FILLER, "") for column in texts]
+    if not block.isascii() or any(space in block for space in " \t" if space != separator):
+        texts = [pc.utf8_trim_whitespace(column) for column in texts]
+    return pa.table(texts, cells.column_names)
 
 
 def _explained(message: str, layout: Layout, done: int) -> InputError:
@@ -138,11 +114,3 @@ def _explained(message: str, layout: Layout, done: int) -> InputError:
     if "Maximum line size" in message:
         return LimitError(f"row {row} is longer than {MAX_ROW_CHARACTERS:,} characters")
     return InputError(f'row {row} has a stray quote. Inside a quoted cell, write each " as ""')
-
-
-def too_many_cells(row: int, layout: Layout) -> InputError:
-    """The error for a row that is wider than the table."""
-    return InputError(
-        f"row {row} has more than the table's {layout.width} cells. "
-        f"Put quotes around any cell that holds {layout.separator!r}"
-    )

@@ -1,4 +1,7 @@
-"""Finds the separator, the header and the first row of data from the top of a text file.
+"""Every guess about which of a text's rows are its table.
+
+`find_layout` finds the separator, the header and the first row of data. `tidied` takes out the rows
+below that are not data: blanks, comments, totals and footnotes.
 
 DuckDB's own sniffer takes a title or a total row for a table of one column, splits decimal commas,
 and sees a header in any table without numbers.
@@ -8,31 +11,45 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmgf.columns.cells import GAPS, name_key, values
+from cmgf.columns.tally import Tally
 from cmgf.limits import MAX_COLUMNS
-from cmgf.tables.cells import GAPS, name_key
+from cmgf.tables.chunks import Chunk
 from refimpl.model.errors import InputError, LimitError
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SAMPLE_ROWS = 200
 # Loose on purpose: it takes amounts and dates too, which no more belong in a header than numbers.
 _NUMERIC = re.compile(r"[-+(\u2212$€£¥₹ ]*[.,]?\d[-+\d.,:/' eETZ]*[%)$€£¥₹ ]*")
+_TOTAL = re.compile(r"((grand|sub)[- ]?)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_FOOT_ROWS = 20
 
 Sample = list[list[str]]
+# Told the number of a row that is left out, and what it is.
+Skipped = Callable[[int, str], None]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` rows, the header and the `titles` among them, lie above the data."""
+    """`start` rows, the header and the `titles` among them, lie above the data.
+
+    A row whose one word is among the `levels` that a model knows is data, whatever that word is.
+    """
 
     separator: str
     width: int
     header: list[str] | None
     start: int
     titles: list[int]
+    levels: Container[str] = ()
 
 
 def check_width(columns: int) -> None:
@@ -163,3 +180,120 @@ def _top_row(rows: Sample, width: int, ask: bool) -> tuple[int, bool]:
             "header or a damaged row of data. Pass --header or --no-header"
         )
     return top, True
+
+
+def tidied(chunks: Iterable[Chunk], layout: Layout, skipped: Skipped) -> Iterator[Chunk]:
+    """The rows of data, each with as many cells as the table has columns."""
+    held = None
+    for chunk in chunks:
+        chunk = _without_filler(chunk, layout, skipped)
+        chunk = chunk if held is None else held.joined(chunk)
+        # The last rows wait until it is known whether they end the file.
+        held = chunk.part(slice(-_FOOT_ROWS, None))
+        if len(chunk.rows) > _FOOT_ROWS:
+            yield _checked(chunk.part(slice(-_FOOT_ROWS)), layout)
+    if held is not None and len(held.rows):
+        yield _checked(_without_foot(chunk, layout, skipped, len(held.rows)), layout)
+
+
+def _true(mask: pa.Array) -> np.ndarray:
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _cells(chunk: Chunk, i: int) -> list[str]:
+    return [cells[i].as_py() or "" for cells in chunk.columns]
+
+
+def _without_filler(chunk: Chunk, layout: Layout, skipped: Skipped) -> Chunk:
+    first = chunk.columns[0]
+    blank = _true(pc.equal(first, ""))
+    for cells in chunk.columns[1:]:
+        if blank.any():
+            blank &= ~_true(pc.not_equal(cells, ""))
+    keep = ~blank
+    short = _true(chunk.columns[layout.width - 1].is_null())
+    for i in np.flatnonzero(short & _true(pc.starts_with(first, "#"))):
+        keep[i] = False
+        skipped(chunk.rows[i], "a comment")
+    if layout.header:
+        again = keep.copy()
+        for cells, name in zip(chunk.columns, layout.header, strict=False):
+            if name and again.any():
+                again &= _true(pc.equal(pc.utf8_ltrim(cells, "\ufeff"), name))
+        for row in chunk.rows[again]:
+            skipped(row, "the header again")
+        keep &= ~again
+    return chunk.part(keep)
+
+
+def _without_foot(chunk: Chunk, layout: Layout, skipped: Skipped, count: int) -> Chunk:
+    """The last `count` rows of the file's last chunk, less any totals and notes that end it."""
+    start = len(chunk.rows) - count
+    end = len(chunk.rows)
+    while end > start and (what := _foot(chunk, end - 1, layout)):
+        end -= 1
+        skipped(chunk.rows[end], what)
+    return chunk.part(slice(start, end))
+
+
+def _foot(chunk: Chunk, i: int, layout: Layout) -> str | None:
+    cells = _cells(chunk, i)
+    words = [j for j, cell in enumerate(cells) if cell not in GAPS and not _is_amount(cell)]
+    # A word that its column has held before is a level: Total is also a company.
+    if not words or cells[words[0]] in layout.levels:
+        return None
+    if chunk.columns[words[0]][:i].index(cells[words[0]]).as_py() >= 0:
+        return None
+    if len(words) == 1 and _TOTAL.fullmatch(cells[words[0]]):
+        return "a total"
+    short = not chunk.columns[layout.width - 1][i].is_valid
+    if words == [0] and not any(cells[1:]) and (short or (layout.width > 2 and " " in cells[0])):
+        return "a note"
+    return None
+
+
+def _is_amount(cell: str) -> bool:
+    return not re.search(r"[^\W\deE]", cell) and any(map(str.isdigit, cell))
+
+
+def _checked(chunk: Chunk, layout: Layout) -> Chunk:
+    *columns, extra = chunk.columns
+    long = _true(pc.not_equal(extra, ""))
+    if long.any():
+        raise too_many_cells(chunk.rows[long.argmax()], layout)
+    # An unnamed last column is what a separator at the end of each row leaves: rows may lack it.
+    last = columns[-2 if layout.header and len(columns) > 1 and not layout.header[-1] else -1]
+    if last.null_count:
+        i = int(_true(last.is_null()).argmax())
+        found = sum(cells[i].is_valid for cells in columns)
+        raise InputError(
+            f"row {chunk.rows[i]}, which begins {columns[0][i].as_py()[:40]!r}, has {found} of the "
+            f"table's {layout.width} cells. Complete it or delete it"
+        )
+    return Chunk(columns, chunk.rows)
+
+
+def too_many_cells(row: int, layout: Layout) -> InputError:
+    """The error for a row that is wider than the table."""
+    return InputError(
+        f"row {row} has more than the table's {layout.width} cells. "
+        f"Put quotes around any cell that holds {layout.separator!r}"
+    )
+
+
+def doubts_of_totals(tallies: Mapping[int, Tally], last: Chunk) -> list[str]:
+    """Remarks on totals amid the rows. A `last` chunk that ends in unlabelled sums is refused."""
+    sums = []
+    for j, tally in tallies.items():
+        for form in tally.forms("number")[:1] if tally.kind == "number" else ():
+            value, numbers = values(last.columns[j][-1:], form)[0], tally.numbers[form]
+            if abs(value) > 0 and numbers.nonzero > 5:
+                sums.append(np.isclose(2 * value, numbers.total, rtol=1e-4, atol=0))
+    if 2 * sum(sums) > len(sums):
+        raise InputError(f"row {last.rows[-1]} holds the totals of the rows above it. Delete it")
+    return [
+        f"Rows with {level} in {tally.name} count as data. Delete them if they are totals."
+        for tally in tallies.values()
+        for level in tally.levels
+        if _TOTAL.fullmatch(level) and "total" in level.lower()
+    ]

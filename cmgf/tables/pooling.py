@@ -5,11 +5,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cmgf.tables.cells import FORMS
+from cmgf.columns.cells import FORMS
+from cmgf.columns.column import FILE, Place
+from cmgf.columns.judging import Judge
+from cmgf.columns.tally import Cell, Tally
 from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Table
-from cmgf.tables.tally import Cell, Numbers, Place, Tally
 from refimpl.model.errors import InputError
 
 
@@ -40,7 +42,7 @@ class Findings:
             }
 
         tallies = {
-            j: replace(t, last=None, misfits=masked(t.misfits), ambiguous=masked(t.ambiguous))
+            j: replace(t, misfits=masked(t.misfits), ambiguous=masked(t.ambiguous))
             for j, t in zip(at, map(survey.__getitem__, at.values()), strict=True)
         }
         remarks = [f"{table.path}: {remark}" for remark in table.remarks] + survey.remarks
@@ -51,7 +53,7 @@ class Findings:
         if not (self.rows and later.rows):
             tallies = self.tallies or later.tallies
         else:
-            tallies = {j: _added(tally, later.tallies[j]) for j, tally in self.tallies.items()}
+            tallies = {j: tally.plus(later.tallies[j]) for j, tally in self.tallies.items()}
         remarks = list(dict.fromkeys(self.remarks + later.remarks))
         rows, separators = self.rows + later.rows, self.separators | later.separators
         return type(self)(tallies, rows, separators, remarks)
@@ -61,11 +63,9 @@ class PooledSurvey(Survey):
     """A survey that reads nothing, but for a file in which a cell is to be named in an error."""
 
     def __init__(self, table: Table, findings: Findings, layout: Schema) -> None:
-        self._table, self._layout = table, layout
-        self._given = {"number": table.dialect.decimal, "date": table.dialect.dates}
-        self._tallies, self.rows, self.remarks = findings.tallies, findings.rows, findings.remarks
-        self._separator = ";" if ";" in findings.separators else table.separator
-        self._shown = {kind: self._shown_form(kind) for kind in FORMS}
+        self._table, self._layout, self.rows = table, layout, findings.rows
+        forms, has_semicolons = table.dialect.forms, ";" in findings.separators
+        Judge.__init__(self, findings.tallies, FILE, forms, has_semicolons, True, findings.remarks)
 
     def form(self, position: int, kind: str, before: str | None = None) -> str:
         try:
@@ -85,19 +85,3 @@ class PooledSurvey(Survey):
             table = self._layout.table(place.path, self._table.dialect)
             j = self._layout.positions(table)[self._layout.names[position]]
             pooled[key] = place, cells(Survey(table, [j], ())[j])[key][1]
-
-
-def _added(a: Tally, b: Tally) -> Tally:
-    forms = a.numbers.keys() | b.numbers.keys()
-    return replace(
-        a,
-        filled=a.filled + b.filled,
-        levels=a.levels if a.overflows else a.levels + b.levels,
-        readable=a.readable + b.readable,
-        ambiguous=b.ambiguous | a.ambiguous,
-        misfits=b.misfits | a.misfits,
-        numbers={
-            form: a.numbers.get(form, Numbers()).merged(b.numbers.get(form, Numbers()))
-            for form in forms
-        },
-    )

@@ -1,6 +1,8 @@
 """What a model makes of each column. It is saved with the model, so later files are read alike."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -9,18 +11,18 @@ import pyarrow as pa
 from scipy import sparse
 
 from cmgf.arrays import Flags
+from cmgf.columns.column import Column
+from cmgf.features import frames
+from cmgf.features.reading import Reading
 from cmgf.learning.validation import RULES
-from cmgf.limits import MAX_MAGNITUDE
 from cmgf.responses.base import Response
 from cmgf.responses.table import RESPONSES
 from cmgf.storage.archive import Document
-from cmgf.tables import cells as parse
 from cmgf.tables import svmlight
-from cmgf.tables.delimited import Chunk
+from cmgf.tables.chunks import Chunk
 from cmgf.tables.table import Dialect, Table
-from cmgf.tables.tally import Place
 from refimpl.model.arrays import NUMPY
-from refimpl.model.errors import InputError, LimitError
+from refimpl.model.errors import InputError
 
 ClassLabel: TypeAlias = str | int | float
 # An estimator's keyword arguments. X is a table or is sparse, and the rest are arrays.
@@ -32,53 +34,6 @@ _NEEDED = {
     "exposure": "a positive number",
     "sample_weight": "a weight of zero or more",
 }
-
-
-@dataclass(frozen=True)
-class Column:
-    """`role` is "X" for a feature, or else the estimator's argument that the column gives.
-
-    A category's `spellings` map each level's key to its name, where the two differ. Without them,
-    levels are told apart by their exact text.
-    """
-
-    name: str
-    role: str
-    kind: str
-    form: str | None = None
-    spellings: dict[str, str] | None = None
-
-    def level(self, text: str) -> str | None:
-        """The level that a cell names, if any."""
-        if text in parse.BLANKS:
-            return None
-        text = parse.spelling(text)
-        if self.spellings is None:
-            return text
-        key = parse.level_key(text)
-        return self.spellings.get(key, key)
-
-    def read(self, cells: pa.Array, rows: np.ndarray) -> pa.Array:
-        """Floats or levels, with nulls for what is missing."""
-        if self.kind == "sparse":
-            return cells
-        if self.form is None:
-            found = parse.as_text(cells).dictionary_encode()
-            levels = pa.array(map(self.level, found.dictionary.to_pylist()), pa.string())
-            merged = levels.dictionary_encode()
-            return merged.take(found.indices)
-        cells = parse.without_gaps(cells)
-        values = parse.values(cells, self.form)
-        missing = np.isnan(values)
-        if np.count_nonzero(missing) > cells.null_count:
-            i = int((missing & cells.is_valid().to_numpy(zero_copy_only=False)).argmax())
-            raise unreadable(self.name, self.kind, rows[i], str(cells[i].as_py()))
-        if (huge := abs(values) > MAX_MAGNITUDE).any():
-            raise LimitError(
-                f"row {rows[huge.argmax()]}, column {self.name!r}: {values[huge][0]:g} is further "
-                f"from zero than the limit of {MAX_MAGNITUDE:g}"
-            )
-        return pa.array(values, mask=missing if cells.null_count else None)
 
 
 @dataclass(frozen=True)
@@ -116,11 +71,11 @@ class Schema:
         """The name of the target's column."""
         return self.columns[0].name
 
-    def table(self, path: Path, dialect: Dialect) -> Table:
+    def table(self, path: Path, dialect: Dialect, levels: Container[str] = ()) -> Table:
         """A later file. If the first had no header, a few rows of words are not taken for one."""
         if not self.has_header and dialect.header is None:
             dialect = replace(dialect, header=False)
-        return Table(path, dialect, self.names)
+        return Table(path, dialect, self.names, levels)
 
     def positions(self, table: Table) -> dict[str, int]:
         """Where each of the first file's columns is in `table`, by name or else by position."""
@@ -130,6 +85,9 @@ class Schema:
             raise InputError(
                 "the model is of svmlight rows, such as '1 3:1 7:0.5', and it has none"
             )
+        if table.has_keys and any(table.find(name) is not None for name in self.reading.columns):
+            for name in self.reading.columns:
+                table.place_of_key(name)
         if table.has_header and (self.has_header or set(table.names) & set(self.names)):
             found = {name: table.find(name) for name in self.names}
             return {name: j for name, j in found.items() if j is not None}
@@ -154,8 +112,8 @@ class Schema:
     def arguments(self, values: Chunk) -> Arguments:
         """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
         pairs = list(zip(self.columns, values.columns, strict=True))
-        features = {column.name: array for column, array in pairs if column.role == "X"}
-        given = {"X": self._inputs(features, values.rows)}
+        features = [array for column, array in pairs if column.role == "X"]
+        given: Arguments = {"X": self._inputs(features, len(values.rows))}
         given |= {column.role: _numpy(array) for column, array in pairs if column.role != "X"}
         if self.width and "y" in given and self.classes in ([0, 1], [-1, 1]):
             # svmlight files write the negative class either way.
@@ -178,12 +136,16 @@ class Schema:
             given["y"] = given["y"].astype(np.asarray(self.classes).dtype)
         return given
 
-    def _inputs(
-        self, features: dict[str, pa.Array], rows: np.ndarray
-    ) -> pa.Table | sparse.csr_array:
+    def _inputs(self, features: list[pa.Array], count: int) -> frames.Table | sparse.csr_array:
         if self.width:
-            return svmlight.matrix(features["features"], self.width)
-        return pa.table(features) if features else pa.table({"": rows}).select([])
+            return svmlight.matrix(features[0], self.width)
+        return frames.table_of_values(features, count, self.reading)
+
+    @cached_property
+    def reading(self) -> Reading:
+        """How the model is to read a frame or an event, which is as it reads its files."""
+        features = {column.name: column for column in self.columns if column.role == "X"}
+        return Reading(features, self.left_out, tuple(features))
 
     def _rule(self, role: str, given: Arguments) -> tuple[Flags | bool, str]:
         x = given[role]
@@ -197,14 +159,6 @@ class Schema:
         if role in RULES:
             return RULES[role].holds(x), _NEEDED[role]
         return True, ""
-
-
-def unreadable(name: str, kind: str, row: int | Place, text: str) -> InputError:
-    """The error for a stray cell among numbers or dates."""
-    return InputError(
-        f"row {row}, column {name!r}: {text[:60]!r} is not a {kind} like the column's other cells. "
-        "Correct or empty the cell, or fit with the column in --categorical or --ignore"
-    )
 
 
 def _numpy(array: pa.Array) -> np.ndarray:

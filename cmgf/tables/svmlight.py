@@ -14,7 +14,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from cmgf.limits import MAX_MAGNITUDE
-from cmgf.tables.delimited import Chunk, read_block
+from cmgf.tables.chunks import Chunk
+from cmgf.tables.delimited import read_block
 from refimpl.model.errors import InputError
 
 NAMES = ["label", "features"]

@@ -1,4 +1,4 @@
-"""A file or a pipe as named columns of cells: delimited text, svmlight or Parquet."""
+"""A file or a pipe as named columns of cells, whatever its format."""
 
 import difflib
 import gzip
@@ -9,24 +9,21 @@ import sys
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import BinaryIO, TextIO, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cmgf.tables import delimited, svmlight
-from cmgf.tables.cells import as_text, name_key
-from cmgf.tables.delimited import Chunk
-from cmgf.tables.layout import SEPARATORS, check_width, find_layout
-from cmgf.tables.spool import ChunkSpool
-from cmgf.tables.tidying import tidied
+from cmgf.columns.cells import name_key
+from cmgf.tables import delimited, jsonl, svmlight, workbook
+from cmgf.tables.chunks import Chunk, ChunkSpool, simplified
+from cmgf.tables.layout import SEPARATORS, check_width, find_layout, tidied
 from refimpl.model.errors import InputError
 
 # A binary file whose first bytes can be looked at without consuming them.
@@ -36,14 +33,11 @@ Peekable: TypeAlias = io.BufferedReader | io.BufferedRandom | gzip.GzipFile
 HEAD_CHUNKS = 6
 _ENDS = {"first": "1", "last": "-1"}
 _PARQUET_CELLS = 2**18
+_SVMLIGHT, _JSON, _PARQUET = "svmlight", "JSON Lines", "Parquet"
 _OTHER_FORMATS = {
-    b"PK\3\4": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\xfd7zXZ": "compressed with xz",
     b"BZh91AY": "compressed with bzip2",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b'{"': "JSON",
-    b'[{"': "JSON",
 }
 
 
@@ -60,39 +54,83 @@ class Dialect:
     decimal: str | None = None
     dates: str | None = None
     encoding: str = "utf-8"
+    sheet: str | None = None
+
+    @property
+    def forms(self) -> dict[str, str | None]:
+        return {"number": self.decimal, "date": self.dates}
 
 
 class Table:
-    """The table at `path` ("-" is standard input). A header should hold an `expected` name."""
+    """The table at `path` ("-" is standard input). A header should hold an `expected` name.
 
-    def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = ()) -> None:
+    `levels` are those of the model that is to read it. `format` says how it was read, in words.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        dialect: Dialect,
+        expected: Collection[str] = (),
+        levels: Container[str] = (),
+    ) -> None:
         self.path, self.dialect, self._expected = path, dialect, set(expected) - set(_ENDS)
+        self.header: list[str] = []  # the names as the file has them, which may be blank
         self.names: list[str] = []
-        self.has_header, self.is_svmlight = True, False
+        self.format, self.has_header, self._levels = "", True, levels
         self.separator: str | None = None
         self._skipped: dict[str, set[int]] = {}
-        self._rest = self._read()
-        self.head = list(islice(self._rest, HEAD_CHUNKS + 1))
-        if not self.head:
-            raise NoRowsError("it has no rows of data")
-        self._in_memory = len(self.head) <= HEAD_CHUNKS
-        self.rereadable = self._in_memory or (str(path) != "-" and path.is_file())
+        self._keys: dict[str, int] = {}
         self._spool: ChunkSpool | None = None
+        self._rest: Iterator[Chunk] | None = self._read()
+        self._head = list(islice(self._rest, HEAD_CHUNKS + 1))
+        if not self._head:
+            raise NoRowsError("it has no rows of data")
+        self._in_memory = len(self._head) <= HEAD_CHUNKS
+        is_file = str(path) != "-" and path.is_file()
+        self.rereadable = self._in_memory or (is_file and not self.has_keys)
+        if is_file:  # only its last line shows all the keys of JSON Lines
+            self.make_rereadable()
+
+    @property
+    def is_svmlight(self) -> bool:
+        return self.format == _SVMLIGHT
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether each row names its own cells, and so may leave any out."""
+        return self.format == _JSON
+
+    @property
+    def head(self) -> list[Chunk]:
+        """The first rows."""
+        return [chunk.widened(len(self.names)) for chunk in self._head]
 
     def make_rereadable(self) -> None:
         """Read a long pipe to its end, and keep its cells on disk. Call this before `chunks`."""
         if not self.rereadable:
-            self._spool, self.rereadable = ChunkSpool(self._rest), True
+            spool = ChunkSpool()
+            for chunk in self.chunks():
+                spool.put(chunk)
+            self.read_from(spool)
+
+    def spool_for_cells(self) -> ChunkSpool | None:
+        """A new spool, if each reading of this table has to parse its text."""
+        is_parsed = self.rereadable and not (self._in_memory or self._spool)
+        return ChunkSpool() if is_parsed and self.format != _PARQUET else None
+
+    def read_from(self, spool: ChunkSpool) -> None:
+        """From now on, take the rows from a spool that holds them all."""
+        self._spool, self.rereadable, self._head = spool, True, self._head[:1]
 
     def chunks(self) -> Iterator[Chunk]:
         """All the rows. Unless the table is `rereadable`, this works once."""
-        if self._spool:
-            yield from chain(self.head, self._spool)
-        elif self.rereadable and not self._in_memory:
-            self._rest = self._read()
-            yield from self._rest
+        rest, self._rest = self._rest, None
+        if self._spool or self._in_memory:
+            chunks: Iterable[Chunk] = self._spool or self._head
         else:
-            yield from chain(self.head, self._rest)
+            chunks = self._read() if rest is None else chain(self._head, rest)
+        return (chunk.widened(len(self.names)) for chunk in chunks)
 
     def ahead(self, convert: Callable[[Chunk], Chunk] = lambda cells: cells) -> Iterator[Chunk]:
         """The converted `chunks`. Those of a large file are read while the last is in use."""
@@ -106,14 +144,6 @@ class Table:
             while (chunk := coming.result()) is not None:
                 coming = thread.submit(next, converted, None)
                 yield chunk
-
-    @property
-    def format(self) -> str:
-        """How the file was read, in words."""
-        if self.separator is None:
-            return "svmlight" if self.is_svmlight else "Parquet"
-        between = SEPARATORS.get(self.separator, repr(self.separator))
-        return f"separated by {between}{'' if self.has_header else ', no header'}"
 
     @property
     def remarks(self) -> list[str]:
@@ -152,14 +182,30 @@ class Table:
         for signature, what in _OTHER_FORMATS.items():
             if file.peek(8).startswith(signature):
                 raise InputError(f"it is {what}. Save it as CSV, gzipped CSV or Parquet")
+        if file.peek(4).startswith(workbook.SIGNATURES):
+            sheet = self.dialect.sheet
+            name, rows = workbook.sheet_text(cast(BinaryIO, file), sheet, self._expected)
+            text: TextIO = io.StringIO(rows)
+            chunks = self._delimited(delimited.read_block(text), text, ",")
+            self.format = f"the sheet {name!r}"
+            return chunks
         text = io.TextIOWrapper(file, self.dialect.encoding)
         block = delimited.read_block(text).removeprefix("\ufeff")
         if self.dialect.separator is None and svmlight.is_svmlight(block):
-            self.names, self.is_svmlight = svmlight.NAMES, True
+            self.names, self.format = svmlight.NAMES, _SVMLIGHT
             return svmlight.split(block, text)
-        layout = find_layout(block, self._expected, self.dialect.separator, self.dialect.header)
+        if self.dialect.separator is None and jsonl.is_json(block):
+            self.format = _JSON
+            return jsonl.split(block, text, self.place_of_key)
+        return self._delimited(block, text, self.dialect.separator)
+
+    def _delimited(self, block: str, text: TextIO, separator: str | None) -> Iterator[Chunk]:
+        layout = find_layout(block, self._expected, separator, self.dialect.header)
+        layout = replace(layout, levels=self._levels)
         self._name(layout.header or [""] * layout.width)
         self.has_header, self.separator = layout.header is not None, layout.separator
+        between = SEPARATORS.get(self.separator, repr(self.separator))
+        self.format = f"separated by {between}{'' if self.has_header else ', no header'}"
         for row in layout.titles:
             self._skip(row, "text above the table")
         return tidied(delimited.split(block, text, layout), layout, self._skip)
@@ -171,19 +217,30 @@ class Table:
         if not file.seekable():  # Parquet is read from its end
             piped, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(piped, file)
-        reader = pyarrow.parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+        # In nanoseconds, which is the default, dates past the year 2262 would wrap around.
+        reader = pyarrow.parquet.ParquetFile(
+            file, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
         self._name(reader.schema_arrow.names)
+        self.format = _PARQUET
         done = 0
         for batch in reader.iter_batches(max(1024, _PARQUET_CELLS // len(self.names))):
-            yield Chunk([*map(_simple, batch.columns)], done + 1 + np.arange(len(batch)))
+            yield Chunk([*map(simplified, batch.columns)], done + 1 + np.arange(len(batch)))
             done += len(batch)
 
     def _name(self, header: list[str]) -> None:
         check_width(len(header))
-        self.names = [" ".join(name.split()) or f"col{j}" for j, name in enumerate(header, 1)]
+        self.header = [" ".join(name.split()) for name in header]
+        self.names = [name or f"col{j}" for j, name in enumerate(self.header, 1)]
         name, count = Counter(self.names).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} columns are named {name!r}. Give each a name of its own")
+
+    def place_of_key(self, key: str) -> int:
+        """The position of a key in a table that `has_keys`, where a new key is a new column."""
+        if name_key(key) not in self._keys:
+            self._name([*self.header, key])
+        return self._keys.setdefault(name_key(key), len(self._keys))
 
     def find(self, name: str) -> int | None:
         """The position of the column with this name, or else of the only one with a like name."""
@@ -213,14 +270,3 @@ class Table:
         """The positions of `names`, each of which may be several with commas between them."""
         lists = ([name] if self.find(name) is not None else name.split(",") for name in names)
         return [self.position(name.strip()) for listed in lists for name in listed]
-
-
-def _simple(cells: pa.Array) -> pa.Array:
-    """A Parquet column as numbers, timestamps or trimmed text. Lists and the like are empty."""
-    kind = cells.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
-        return cells
-    try:
-        return pc.utf8_trim_whitespace(as_text(cells))
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return pa.nulls(len(cells), pa.string())

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from cmgf.columns import cells as parse
+from cmgf.columns.column import Column
+from cmgf.columns.tally import Tally
 from cmgf.limits import MAX_CLASSES
 from cmgf.responses import table as families
-from cmgf.tables import cells as parse
-from cmgf.tables.schema import ClassLabel, Column, Schema
+from cmgf.tables.schema import ClassLabel, Schema
 from cmgf.tables.survey import Survey
-from cmgf.tables.tally import Tally
 from refimpl.model.errors import InputError, LimitError
 
 _PAIRS = ((0, 1), ("no", "yes"), ("false", "true"), ("n", "y"))

@@ -35,7 +35,7 @@ def scratch(tmp_path, monkeypatch):
         ("mushroom/agaricus-lepiota.data", "first", "bernoulli", 8124, []),
         ("elec2/elec.csv.gz", "class", "bernoulli", 45312, []),
         ("segment/segment.csv", "category", "categorical", 2310, []),
-        ("bike/hour.csv.gz", "cnt", "normal", 17379, ["instant"]),
+        ("bike/hour.csv.gz", "cnt", "normal", 17379, []),
     ],
 )
 def test_public_tables_as_they_lie(data, monkeypatch, file, target, family, rows, left_out):

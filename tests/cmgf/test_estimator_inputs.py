@@ -131,7 +131,7 @@ def test_columns_are_matched_by_name():
     for X, message in [
         (frame.drop(columns="age"), r"lacks the columns \['age'\]"),
         (frame.assign(new=1), r"has the columns \['new'\]"),
-        (frame.assign(income="rich"), "'income' has held numbers.*'rich'"),
+        (frame.assign(income="rich"), "'income': 'rich' is not a number"),
     ]:
         with pytest.raises(InputError, match=message):
             model.partial_fit(X, y)
@@ -161,16 +161,11 @@ def test_a_date_is_a_number_of_days():
 
 
 def test_too_many_levels_or_classes_are_refused_by_name():
-    frame = pd.DataFrame({"x": 1.0, "customer": [f"c{i}" for i in range(50_000)]})
-    with pytest.raises(LimitError, match="'customer' has 50,000 levels"):
+    frame = pd.DataFrame({"x": 1.0, "customer": [f"c{i // 2}" for i in range(50_000)]})
+    with pytest.raises(LimitError, match="'customer' has 25,000 levels"):
         OnlineClassifier(covariance="dense").fit(frame, np.arange(50_000) % 2)
     with pytest.raises(LimitError, match="50,000 classes"):
         OnlineClassifier().fit(frame[["x"]], np.arange(50_000))
-
-
-def test_a_dict_of_columns_is_refused_with_the_cure():
-    with pytest.raises(InputError, match="X is a dict: make a data frame"):
-        OnlineClassifier().fit({"a": X[:, 0].tolist()}, Y)
 
 
 @pytest.mark.parametrize("method", ["fit_batches", "partial_fit_batches"])

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import sys
 from datetime import date
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import xlsxwriter
 
 from cmgf.tables import delimited
 from cmgf.tables.choosing import choose
@@ -26,6 +28,9 @@ VALUES = {
     "day": [19735.0, 19754.0, 19786.0],
 }
 SEMICOLONS = CLEAN.replace(",", ";")
+TYPED = VALUES | {"day": [date(2024, 1, 13), date(2024, 2, 1), date(2024, 3, 4)]}
+SHEET = [list(TYPED), *map(list, zip(*TYPED.values(), strict=True))]
+RECORDS = [dict(zip(TYPED, row, strict=True)) for row in SHEET[1:]]
 
 
 @pytest.fixture
@@ -56,6 +61,20 @@ def parquet(**columns):
     file = io.BytesIO()
     pyarrow.parquet.write_table(pa.table(columns), file)
     return file.getvalue()
+
+
+def workbook(**sheets):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "d mmm yy"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for i, row in enumerate(rows):
+                sheet.write_row(i, 0, row)
+    return file.getvalue()
+
+
+def json_lines(records):
+    return "".join(json.dumps(record, default=str) + "\n" for record in records)
 
 
 def with_dates(*days):
@@ -97,9 +116,26 @@ SAVED = {
     "separator after every row": changed("\n", ",\n"),
     "separator after the data": changed("yes\n", "yes,\n", "no\n", "no,\n"),
     "separator after the header": changed("day,y", "day,y,"),
-    "parquet": parquet(
-        **VALUES | {"day": [date(2024, 1, 13), date(2024, 2, 1), date(2024, 3, 4)], "l": [[1]] * 3}
+    "parquet": parquet(**TYPED | {"l": [[1]] * 3}),
+    "xlsx": workbook(sales=SHEET),
+    "xlsx of text": workbook(sales=[line.split(",") for line in CLEAN.split()]),
+    "xlsx with a title and a total": workbook(s=[["Sales"], [], *SHEET, ["Total", "", 1204.25]]),
+    "xlsx off its corner": workbook(sales=[[], *(["", *row] for row in SHEET)]),
+    "xlsx after its notes": workbook(notes=[["By", "me"], ["On", "Monday"]], sales=SHEET, blank=[]),
+    "json lines": json_lines(RECORDS),
+    "json lines from Windows": "\ufeff" + json_lines(RECORDS).replace("\n", "\r\n\r\n"),
+    "json lines in any order": json_lines(
+        [RECORDS[0], *(dict(sorted(r.items())) for r in RECORDS[1:])]
     ),
+    "json lines of mixed types": changed("-3.25", '"-3.25"', text=json_lines(RECORDS)),
+    "json lines in mixed case": changed(
+        '"city": "Lima"', '"City": "Lima"', text=json_lines(RECORDS)
+    ),
+    "json lines, day first": changed(
+        "2024-01-13", "13-01-2024", "2024-02-01", "01-02-2024", text=json_lines(RECORDS)
+    ),
+    "json list": json.dumps(RECORDS, default=str),
+    "json list, indented": json.dumps(RECORDS, default=str, indent=2),
 }
 
 
@@ -135,7 +171,14 @@ REFUSED = {
     "not utf-8 text.*utf-16": CLEAN.encode("utf-16-le"),
     "cut short": gzip.compress(CLEAN.encode())[:-12],
     "damaged": parquet(y=[1, 2])[:-9],
-    "Excel": b"PK\3\4....",
+    "no Excel workbook": b"PK\3\4....",
+    "--sheet: 'may', 'june'": workbook(may=SHEET, june=SHEET),
+    "row 4, column 'price': 'soon'": workbook(s=[[], *SHEET[:2], ["no", "Lima", "soon"], SHEET[3]]),
+    "row 3, column 'price': 'soon'": "\n" + changed("-3.25", '"soon"', text=json_lines(RECORDS)),
+    "row 2 is not a JSON object": changed('"Lima"', "Lima", text=json_lines(RECORDS)),
+    "row 4 is not a JSON object": json_lines(RECORDS) + "[1, 2]\n",
+    "row 3 is not a JSON object": json_lines(RECORDS)[:-9],
+    "row 2, column 'born'.*century": "born,y\n1/20/55,0\n1/20/01,1\n",
     "no table": "",
     "no rows of data": "x,y\n",
     "5,001 columns": ",".join("x" * 5001) + "\n",
@@ -162,6 +205,30 @@ def test_one_column_shows_how_the_others_are_written(read):
     assert read("x;z;y\n1.200;0.5;a\n3;1;b\n")["x"] == [1.2, 3]
 
 
+def test_a_sheet_can_be_named(read):
+    assert read(workbook(may=SHEET[:2], june=SHEET), {"sheet": "june"}) == VALUES
+
+
+def test_json_keys_may_be_nested_absent_or_late(read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 64)
+    records = [{"y": i % 2, "user": {"age": i + 0.5}} for i in range(40)] + [{"y": 1, "tip": 1e-20}]
+    values = read(json_lines(records))
+    assert values["user.age"] == [i + 0.5 for i in range(40)] + [None]
+    assert values["tip"] == [None] * 40 + [1e-20]
+
+
+def test_a_blank_line_in_a_quoted_cell_is_kept(tmp_path):
+    (tmp_path / "t").write_text('note,y\n\n"a\n\n\nb",1\n')
+    (chunk,) = Table(tmp_path / "t", Dialect(), ["y"]).chunks()
+    assert (chunk.columns[0].to_pylist(), chunk.rows.tolist()) == (["a\n\n\nb"], [3])
+
+
+def test_a_long_column_that_turns_out_to_hold_codes_keeps_their_text(read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 64)
+    codes = ["1.50"] * 100 + ["1.50", "V1", "V2"] * 100
+    assert read("code,y\n" + "".join(f"{code},1\n" for code in codes))["code"] == codes
+
+
 def test_gaps_leave_a_column_numeric(read):
     gaps = ["", " ", "?", "NA", "n/a", "NaN", "null", "None", "-", "#N/A"]
     values = read("x,kind,y\n2,None,0\n" + "".join(f"{gap},?,1\n" for gap in gaps))
@@ -176,7 +243,7 @@ def test_gaps_leave_a_column_numeric(read):
         ("?,a,0\n2.5,b,1\n3,b,1\n", "last", {"col3": 0, "col1": None, "col2": "a"}),
         ("First,1,0\nLast,2,1\n", "last", {"col3": 0, "col1": "First", "col2": 1}),
         ("class,x,y\nFirst,1,0\nLast,2,1\n", "last", {"y": 0, "class": "First", "x": 1}),
-        (",y\n5,0\n6,1\n", "y", {"y": 0, "col1": 5}),
+        (",y\n5.5,0\n6,1\n", "y", {"y": 0, "col1": 5.5}),
         ("p,x\ne,x\np,b\n", "first", {"col1": "p", "col2": "x"}),
         ("kind,cap\ne,x\np,b\ne,x\n", "first", {"kind": "e", "cap": "x"}),
         ("1,5;2\n3,5;4\n", "-1", {"col2": 2, "col1": 1.5}),
@@ -205,10 +272,10 @@ def test_blocks_may_end_anywhere(read, monkeypatch, block):
 
 def test_id_like_columns_are_left_out_unless_asked_for(read):
     rows = (f"{i},u{i},{7000 + 3 * i},{i % 3},{1990 + i},{i % 2}\n" for i in range(30, 0, -1))
-    text = "n,key,OrderID,shop_id,year,y\n" + "".join(rows)
+    text = "row,key,OrderID,shop_id,year,y\n" + "".join(rows)
     assert read(text)["shop_id"][:2] == ["0", "2"]
-    assert read.schema.left_out == dict.fromkeys(["n", "key", "OrderID"], "id-like")
-    assert set(read(text, columns=["n,5"])) == {"y", "n", "year"}
+    assert read.schema.left_out == dict.fromkeys(["row", "key", "OrderID"], "id-like")
+    assert set(read(text, columns=["row,5"])) == {"y", "row", "year"}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmgf.tables.database import connection
+from cmgf.arrays import Flags
+from cmgf.columns.dates import days
 
 # Each kind of value has two forms, which read some text differently: 1,234 and 01/02/2024.
 FORMS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
@@ -20,7 +21,10 @@ BLANKS, GAPS = (
     frozenset(case(word) for word in words for case in (str, str.lower, str.upper, str.title))
     for words in (_BLANKS, _GAPS)
 )
-_GAP_ARRAY = pa.array(sorted(GAPS))
+_BLANK_ARRAY, _GAP_ARRAY = pa.array(sorted(BLANKS)), pa.array(sorted(GAPS))
+# The gaps that pandas does not know, which make it take a column of numbers for text.
+_STRAY_ARRAY = pa.array([" ", "?", "-", "--", ".", "\u2013", "\u2014", r"\N", "n.a.", "missing"])
+TRUTHS = (("false", "False", "FALSE"), ("true", "True", "TRUE"))
 
 # Terminal colours, the padding of fixed-width exports, and spaces without width.
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\ufeff]")
@@ -37,16 +41,6 @@ _DECORATIONS = (
     ("\u2019", "'"),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
 )
-
-_DATE_LIKE = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d{1,2},? \d{4})($|[T ,])"
-_NAMED_MONTHS = ("%d {} %Y", "%d-{}-%y", "%d-{}-%Y", "{} %d, %Y", "{} %d %Y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_DAYS = r"""
-    SELECT epoch(CASE WHEN regexp_matches(cell, '^\d{4}')
-        THEN try_cast(regexp_replace(cell, '^(\d+)[./](\d+)[./]', '\1-\2-') AS TIMESTAMPTZ)
-        ELSE try_strptime(cell, $formats)::TIMESTAMPTZ END) / 86400 AS days
-    FROM cells
-"""
 
 
 def name_key(name: str) -> str:
@@ -66,8 +60,32 @@ def level_key(text: str) -> str:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Cells of any type as text."""
+    """Cells of any type as text. Whole numbers are written out, however long they are."""
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.int64())
     return cells.cast(pa.string())
+
+
+def are_blanks(texts: pa.Array) -> Flags:
+    """Whether each text names no level."""
+    return pc.or_(pc.is_in(texts, _BLANK_ARRAY), texts.is_null()).to_numpy(zero_copy_only=False)
+
+
+def are_strays(texts: pa.Array) -> Flags:
+    """Whether each text is a gap that only a person would know for one."""
+    return pc.is_in(texts, _STRAY_ARRAY).to_numpy(zero_copy_only=False)
+
+
+def is_truth(text: str) -> bool:
+    """Whether a text is true or false, as some program spells them."""
+    return any(text in spellings for spellings in TRUTHS)
+
+
+def truths(cells: pa.Array) -> np.ndarray:
+    """1 for each cell that says true, 0 for false, and NaN for any other."""
+    found = pc.index_in(pc.utf8_lower(as_text(cells)), pa.array(["false", "true"]))
+    return found.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def without_gaps(cells: pa.Array) -> pa.Array:
@@ -90,8 +108,8 @@ def plain_numbers(cells: pa.Array) -> np.ndarray | None:
 
 def values(cells: pa.Array, form: str) -> np.ndarray:
     """Numbers, or dates as days since 1970. NaN where a cell is null or not in this form."""
-    if form in FORMS["date"]:
-        return _days(cells, form)
+    if form not in FORMS["number"]:
+        return days(cells, form)
     if pa.types.is_temporal(cells.type):
         return np.full(len(cells), np.nan)
     numbers = plain_numbers(cells) if form == "point" or cells.type != pa.string() else None
@@ -114,21 +132,3 @@ def _written_numbers(cells: pa.Array, form: str) -> np.ndarray:
         cells = pc.replace_substring(cells, grouping, "")
     numbers = pc.replace_substring(cells, ",", ".").cast(pa.float64())
     return numbers.to_numpy(zero_copy_only=False) / np.where(percent, 100, 1)
-
-
-def _days(cells: pa.Array, form: str) -> np.ndarray:
-    if pa.types.is_timestamp(cells.type):
-        micros = cells.cast(pa.timestamp("us", cells.type.tz), safe=False).cast(pa.int64())
-        return micros.to_numpy(zero_copy_only=False) / 1e6 / 86400
-    encoded = as_text(cells).dictionary_encode()
-    dated = pc.match_substring_regex(encoded.dictionary, _DATE_LIKE)
-    if not dated.true_count:
-        return np.full(len(cells), np.nan)
-    order = ("%d", "%m") if form == "dmy" else ("%m", "%d")
-    dates = [mark.join((*order, year)) for mark in "/.-" for year in ("%y", "%Y")]
-    dates += [date.format(month) for date in _NAMED_MONTHS for month in ("%b", "%B")]
-    formats = [date + clock for date in dates for clock in _CLOCKS]
-    database = connection()
-    database.register("cells", pa.table({"cell": pc.if_else(dated, encoded.dictionary, None)}))
-    days = database.sql(_DAYS, params={"formats": formats}).to_arrow_table()["days"]
-    return days.take(encoded.indices).to_numpy()
