@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from cmgf.arrays import Array3, Indices, Matrix, Vector
 from cmgf.features.encoder import Roles
 from cmgf.features.terms import LEVELS, NO_COLUMN
+from cmgf.learning.splines import interpolation
 
 # Rows have not reached a weight whose variance they have cut by less than this share.
 UNREACHED = 1e-10
@@ -38,7 +38,7 @@ _WIDEST = 4.0
 # The evidence is found on a coarse grid of log v. A million levels need a finer one for the
 # posterior, so the log evidence is interpolated.
 _COARSE, _FINE = np.arange(-13.0, 9.0), np.linspace(-13, 8, 337)
-_INTERPOLATION = CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE)
+_INTERPOLATION = interpolation(_COARSE, _FINE)
 _VARIANCES = np.append(np.exp(_COARSE), _LARGE_VARIANCE)
 _MEDIANS = np.linspace(-10, 5, 76)  # logs
 _WEIGHTS_AT_ONCE = 2**12

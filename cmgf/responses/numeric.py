@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, stats
 
 from cmgf.arrays import Vector
 from cmgf.features.stats import ColumnStats
 from cmgf.responses.base import Response
 from cmgf.responses.classes import Classes
-from refimpl import Binomial, Family, NegativeBinomial, Normal
+from refimpl import Binomial, Family, NegativeBinomial, Normal, Poisson
 from refimpl.model.arrays import NUMPY
 from refimpl.model.families.binary import Successes
 
@@ -32,7 +31,7 @@ class Measurements(Response):
         return math.sqrt(target.variance[0] + (target.mean[0] - level) ** 2)
 
     def baseline(self, target: ColumnStats, weight: float, y: Vector, sizes: Vector) -> Vector:
-        return stats.norm.logpdf(y, target.mean[0], math.sqrt(target.variance[0]) or 1)
+        return self.family(target.variance[0] or 1).log_density(NUMPY, y, target.mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +51,7 @@ class Fixed(Response):
 
     def level(self, target: ColumnStats) -> float:
         """Where the family's mean, which rises, is that of y; or 0 if it never is."""
+        from scipy import optimize  # slow to import, and no named family needs it
 
         def excess(a: float) -> float:
             return float(self.given.mean(NUMPY, np.array(a)) - target.mean[0])
@@ -90,7 +90,7 @@ class Counts(Fixed):
         return 1.0
 
     def baseline(self, target: ColumnStats, weight: float, y: Vector, sizes: Vector) -> Vector:
-        return stats.poisson.logpmf(y, target.mean[0] * sizes)
+        return Poisson().log_density(NUMPY, y, _log_means(target, sizes))
 
 
 class OverdispersedCounts(Counts):
@@ -109,8 +109,13 @@ class OverdispersedCounts(Counts):
         excess = target.squares[0] - weight * rate
         if excess <= 0:
             return super().baseline(target, weight, y, sizes)
-        shape = rate**2 * target.total[0] / excess
-        return stats.nbinom.logpmf(y, shape, shape / (shape + rate * sizes))
+        dispersion = excess / (rate**2 * target.total[0])
+        return self.family(dispersion).log_density(NUMPY, y, _log_means(target, sizes))
+
+
+def _log_means(target: ColumnStats, sizes: Vector) -> Vector:
+    """The predictor of each row's count. It is finite even if no count has been above zero."""
+    return np.log(np.maximum(target.mean[0] * sizes, np.finfo(float).tiny))
 
 
 class Proportions(Fixed):
@@ -137,4 +142,6 @@ class Proportions(Fixed):
         return 1.0
 
     def baseline(self, target: ColumnStats, weight: float, y: Vector, sizes: Vector) -> Vector:
-        return stats.binom.logpmf(y, sizes, np.clip(target.mean[0], 0, 1))
+        family, limits = Binomial(sizes), np.finfo(float)
+        share = np.clip(target.mean, limits.tiny, 1 - limits.epsneg)
+        return family.log_density(NUMPY, y, family.curve.quantile(NUMPY, share))
