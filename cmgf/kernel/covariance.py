@@ -1,12 +1,16 @@
 """The steps of `refimpl.Gaussian`, for a block of rows; see `dense`."""
 
+from cmgf.arrays import Matrix
 from cmgf.kernel import dense
 from cmgf.kernel.layout import ABSORB, Cells, Model, Records, Workspace
+from cmgf.kernel.linalg import columns_of, multiply_strided, rows_of, subtract_square
 from cmgf.kernel.native import inlined, tail
-from cmgf.kernel.vectors import add_scaled, dot
+from cmgf.kernel.tiles import Sizes
+from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 from refimpl.model.constants import cancellation_limit
 
 _CANCELLATION_LIMIT = cancellation_limit(float)
+_MANY_LINES = 24  # for fewer, finding a triangle again is quicker than copying it
 
 
 @inlined
@@ -27,11 +31,10 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
     for m in range(work.members):
         if len(model.drift):
             dense.times_drift(work.drifted, x, model.drift[m])
+        if earlier:
+            _take_off_explained(work, row, m)
         for c in range(blocks):
             cross, first = work.cross[m, row * blocks + c], c * len(x)
-            for line in range(earlier):
-                explained = work.left[m, line]
-                add_scaled(cross, -dot(x, tail(explained, first)), explained)
             if len(model.drift):
                 add_scaled(tail(cross, first), age, work.drifted)
             mean = dot(x, tail(model.beliefs.means[m], first))
@@ -42,6 +45,26 @@ def project(model: Model, records: Records, work: Workspace, t: int, row: int, m
             unseen = work.unseen[row] * model.unseen_variances[m]
             variances[c, c] = max(variances[c, c], 0.0) + unseen
     return True
+
+
+@inlined
+def _take_off_explained(work: Workspace, row: int, m: int) -> None:
+    """Correct a row's lines of `cross` for the rows before it in the block."""
+    x, blocks, left = work.design[row], work.blocks, work.left[m]
+    earlier = row * blocks
+    if blocks == 1:
+        for line in range(earlier):
+            add_scaled(work.cross[m, row], -dot(x, left[line]), left[line])
+        return
+    overlaps = work.whitened[m]  # which only a square root needs
+    for line in range(earlier):
+        for c in range(blocks):
+            overlaps[line, c] = dot(x, tail(left[line], c * len(x)))
+    factors, sizes = (
+        (columns_of(overlaps, 0, 0), rows_of(left, 0, 0)),
+        Sizes(blocks, earlier, left.shape[1]),
+    )
+    multiply_strided(rows_of(work.cross[m], earlier, 0), 1.0, -1.0, *factors, sizes)
 
 
 @inlined
@@ -71,7 +94,24 @@ def absorb(model: Model, records: Records, work: Workspace, t: int, row: int, m:
 def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
     """Bring the covariances up to date with the first `count` rows of the block."""
     for m in range(work.members):
-        matrix = model.beliefs.matrices[m]
-        dense.subtract_product(matrix, work.left[m], work.left[m], count * work.blocks)
+        matrix, left, lines = model.beliefs.matrices[m], work.left[m], count * work.blocks
+        if lines >= _MANY_LINES:
+            subtract_square(matrix, left[: _drop_zeros(left[:lines])])
+        else:
+            dense.subtract_product(matrix, left, left, lines)
         if len(model.drift):
             dense.add_drift(matrix, work.ages[count - 1], model.drift[m])
+
+
+@inlined
+def _drop_zeros(lines: Matrix) -> int:
+    """Move up the lines that are not zero, and count them.
+
+    Each row of a softmax has one that is, since it says nothing of what all the classes share.
+    """
+    kept = 0
+    for line in range(len(lines)):
+        if dot(lines[line], lines[line]) or line == 0:
+            set_scaled(lines[kept], 1.0, lines[line])
+            kept += 1
+    return kept

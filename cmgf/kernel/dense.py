@@ -9,8 +9,9 @@ from cmgf.arrays import Matrix, Vector
 from cmgf.kernel.encoding import REFUSED, encode_dense
 from cmgf.kernel.gains import ALPHA, GAIN
 from cmgf.kernel.layout import WATCH, Cells, Model, Workspace
-from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, multiply_spaced
+from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, multiply_strided, rows_of
 from cmgf.kernel.native import inlined, tail
+from cmgf.kernel.tiles import Sizes, Strided
 from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
 
@@ -37,7 +38,9 @@ def design_times(out: Matrix, design: Matrix, count: int, matrix: Matrix) -> Non
     blocks = len(matrix) // size
     for c in range(blocks):
         if count > 1:
-            multiply_spaced(out[c], blocks, design, count, matrix[c * size])
+            of_block = Strided(out[c], blocks * len(matrix), 1)
+            factors = rows_of(design, 0, 0), rows_of(matrix, c * size, 0)
+            multiply_strided(of_block, 0.0, 1.0, *factors, Sizes(count, size, len(matrix)))
             continue
         clear(out[c])
         for place in range(size):

@@ -13,7 +13,7 @@ _fused = register_jitable(forceinline=True, fastmath={"contract"}, **OPTIONS)
 
 # log 2 in two parts, of which the first has few enough bits for its products to be exact.
 _LOG_2, _LOG_2_REST = 0.693147180369123816490, 1.90821492927058770002e-10
-_EXP_SERIES = np.array([1 / math.factorial(n) for n in range(12, -1, -1)])
+_EXP_SERIES = np.array([1 / math.factorial(n) for n in range(13, -1, -1)])
 _KNEE = 3.75
 
 
@@ -32,10 +32,12 @@ def exp(x: float) -> float:
     x = max(x, -700.0)
     doublings = np.floor(x * (1 / _LOG_2) + 0.5)
     rest = x - doublings * _LOG_2 - doublings * _LOG_2_REST
-    total = 0.0
-    for i in range(len(_EXP_SERIES)):
-        total = total * rest + _EXP_SERIES[i]
-    return total * power_of_two(doublings)
+    # The odd and the even terms do not wait for each other.
+    square, odd, even = rest * rest, _EXP_SERIES[0], _EXP_SERIES[1]
+    for i in range(1, len(_EXP_SERIES) // 2):
+        odd = odd * square + _EXP_SERIES[2 * i]
+        even = even * square + _EXP_SERIES[2 * i + 1]
+    return (odd * rest + even) * power_of_two(doublings)
 
 
 @_fused

@@ -1,6 +1,7 @@
 """The loops of `refimpl.tilted.labels`: moment matching for one logistic label."""
 
 import math
+from collections.abc import Callable
 
 from numba.extending import register_jitable
 
@@ -15,7 +16,8 @@ Matched = tuple[float, float, float]
 # log Z, with alpha = dlogZ/dmean and beta = -d2logZ/dmean2.
 Derivatives = tuple[float, float, float]
 
-_NODES, _NODE_WEIGHTS = quadrature.hermite(LABEL_ORDER)
+# Up to this variance, as in a tall table, so few nodes give the same answer to 1e-10.
+_SLIGHT_VARIANCE, _SLIGHT_ORDER = 5e-3, 4
 _PROBIT_WEIGHTS, _PROBIT_SCALES = quadrature.PROBIT_MIXTURES["logit"]
 _PROBIT_VARIANCES = _PROBIT_SCALES**-2.0
 _STEEPEST = Logit.steepest
@@ -36,23 +38,34 @@ def match_moments(y: float, mean: float, variance: float) -> Matched:
 @jitable
 def derivatives(mean: float, variance: float) -> Derivatives:
     """The log probability of a 1, and its derivatives."""
-    if variance <= LABEL_VARIANCE and abs(mean) <= LABEL_MEAN:
-        return _by_nodes(mean, variance)
-    return _by_probits(mean, variance)
+    if not (variance <= LABEL_VARIANCE and abs(mean) <= LABEL_MEAN):
+        return _by_probits(mean, variance)
+    if variance <= _SLIGHT_VARIANCE:
+        return _by_few_nodes(mean, variance)
+    return _by_nodes(mean, variance)
 
 
-@_summing
-def _by_nodes(mean: float, variance: float) -> Derivatives:
-    sd, total, slope, bend = math.sqrt(variance), 0.0, 0.0, 0.0
-    for i in range(len(_NODES)):
-        odds = exp(mean + _NODES[i] * sd)
-        q = 1 / (1 + odds)
-        p = odds * q
-        total += _NODE_WEIGHTS[i] * p
-        slope += _NODE_WEIGHTS[i] * p * q
-        bend += _NODE_WEIGHTS[i] * p * q * (q - p)
-    alpha = slope / total
-    return math.log(total), alpha, alpha**2 - bend / total
+def _rule_of(order: int) -> Callable[[float, float], Derivatives]:
+    """Gauss-Hermite sums. LLVM takes the nodes together only if it knows how many they are."""
+    nodes, weights = quadrature.hermite(order)
+
+    @_summing
+    def by_nodes(mean: float, variance: float) -> Derivatives:
+        sd, total, slope, bend = math.sqrt(variance), 0.0, 0.0, 0.0
+        for i in range(len(nodes)):
+            odds = exp(mean + nodes[i] * sd)
+            q = 1 / (1 + odds)
+            p = odds * q
+            total += weights[i] * p
+            slope += weights[i] * p * q
+            bend += weights[i] * p * q * (q - p)
+        alpha = slope / total
+        return math.log(total), alpha, alpha**2 - bend / total
+
+    return by_nodes
+
+
+_by_nodes, _by_few_nodes = _rule_of(LABEL_ORDER), _rule_of(_SLIGHT_ORDER)
 
 
 @_summing

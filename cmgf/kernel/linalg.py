@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from cmgf.arrays import Matrix, Vector
-from cmgf.kernel.native import fortran, inlined, jitable
+from cmgf.kernel.native import fortran, inlined, jitable, tail
+from cmgf.kernel.tiles import Sizes, Strided, multiply_tiles
 from cmgf.kernel.vectors import add_scaled, set_scaled
 
 _dgemm = fortran("blas", "dgemm")
@@ -13,6 +14,8 @@ _dgeqrf, _dsyev = fortran("lapack", "dgeqrf"), fortran("lapack", "dsyev")
 # BLAS reads a C-ordered matrix as its transpose.
 PLAIN, TRANSPOSED = ord("N"), ord("T")
 _VECTORS, _LOWER = ord("V"), ord("L")
+_MOST_TILED = 2**17  # numbers in a matrix. Past the cache, BLAS's copies pay for themselves.
+_STRIP = 24  # rows of a symmetric matrix
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -23,27 +26,67 @@ def clear(target: Vector) -> None:
         target[i] = 0.0
 
 
+@inlined
+def rows_of(matrix: Matrix, row: int, column: int) -> Strided:
+    """The matrix from this row and column on."""
+    return Strided(tail(matrix[row], column), matrix.shape[1], 1)
+
+
+@inlined
+def columns_of(matrix: Matrix, row: int, column: int) -> Strided:
+    """The transpose of `rows_of`."""
+    return Strided(tail(matrix[row], column), 1, matrix.shape[1])
+
+
 @jitable
-def multiply(
-    out: Matrix, keep: float, factor: float, a: Matrix, a_form: int, b: Matrix, b_form: int
+def multiply_strided(
+    out: Strided, keep: float, factor: float, a: Strided, b: Strided, sizes: Sizes
 ) -> None:
-    """out <- keep out + factor a b, where each of a and b is `PLAIN` or `TRANSPOSED`."""
-    rows, inner = (a.shape[0], a.shape[1]) if a_form == PLAIN else (a.shape[1], a.shape[0])
-    columns = b.shape[1] if b_form == PLAIN else b.shape[0]
+    """out <- keep out + factor a b, where `keep` is 0 or 1. Either of a and b may be transposed."""
+    rows, inner, columns = sizes
+    if b.across == 1 and max(rows, inner) * columns <= _MOST_TILED:
+        multiply_tiles(out, keep > 0, factor, a, b, sizes)
+        return
+    a_form, a_step = _form_of(a, inner)
+    b_form, b_step = _form_of(b, columns)
     _dgemm(
         b_form, a_form, columns, rows, inner,
-        factor, b, b.shape[1], a, a.shape[1], keep, out, out.shape[1],
+        factor, b.data, b_step, a.data, a_step, keep, out.data, out.down,
     )  # fmt: skip
 
 
 @inlined
-def multiply_spaced(out: Vector, spacing: int, a: Matrix, rows: int, b: Vector) -> None:
-    """Multiply the first `rows` of a by the matrix whose first row is b.
+def _form_of(matrix: Strided, columns: int) -> tuple[int, int]:
+    """How BLAS is to read a matrix, and its leading dimension."""
+    if matrix.across == 1 and matrix.down >= columns:
+        return PLAIN, matrix.down
+    return TRANSPOSED, matrix.across
 
-    The results go to every `spacing`th row of the matrix whose first row is `out`.
-    """
-    size, inner = len(b), a.shape[1]
-    _dgemm(PLAIN, PLAIN, size, rows, inner, 1.0, b, size, a, inner, 0.0, out, spacing * size)
+
+@inlined
+def multiply(
+    out: Matrix, keep: float, factor: float, a: Matrix, a_form: int, b: Matrix, b_form: int
+) -> None:
+    """The same for whole matrices, each of which is `PLAIN` or `TRANSPOSED`."""
+    rows, inner = (a.shape[0], a.shape[1]) if a_form == PLAIN else (a.shape[1], a.shape[0])
+    columns = b.shape[1] if b_form == PLAIN else b.shape[0]
+    left = rows_of(a, 0, 0) if a_form == PLAIN else columns_of(a, 0, 0)
+    right = rows_of(b, 0, 0) if b_form == PLAIN else columns_of(b, 0, 0)
+    multiply_strided(rows_of(out, 0, 0), keep, factor, left, right, Sizes(rows, inner, columns))
+
+
+@inlined
+def subtract_square(matrix: Matrix, lines: Matrix) -> None:
+    """Take lines' lines off a symmetric matrix, by finding one triangle and copying it."""
+    size = len(matrix)
+    for first in range(0, size, _STRIP):
+        last = min(first + _STRIP, size)
+        left, right = columns_of(lines, 0, first), rows_of(lines, 0, 0)
+        sizes = Sizes(last - first, len(lines), last)
+        multiply_strided(rows_of(matrix, first, 0), 1.0, -1.0, left, right, sizes)
+        for j in range(first):
+            for i in range(first, last):
+                matrix[j, i] = matrix[i, j]
 
 
 @jitable

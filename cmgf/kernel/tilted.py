@@ -12,18 +12,26 @@ from refimpl.model import quadrature
 from refimpl.model.quadrature import BENDS, LEVELS, PANEL_NODES, PANEL_WEIGHTS, SIDES
 
 _NODES, _NODE_WEIGHTS = quadrature.hermite(quadrature.NARROW_ORDER)
+# In a tall table most rows are so narrow that four nodes give the same answer, to 1e-10. That takes
+# a slight skew, and a slight kurtosis, which is about the curvature times the width squared.
+_FEW_NODES, _FEW_WEIGHTS = quadrature.hermite(4)
+_SLIGHT_WIDTH, _SLIGHT_SKEW, _SLIGHT_KURTOSIS = 5e-3, 1e-3, 1e-5
 
 
 @jitable
 def match_moments(likelihood: Likelihood, mean: float, variance: float, edges: Vector) -> Matched:
     """The site of a row whose predictor is N(mean, variance), and log Z. `edges` is scratch."""
     mode = _mode(likelihood, mean, variance)
-    width = variance / (1 + variance * curvature(likelihood, mode))
+    bend = curvature(likelihood, mode)
+    width = variance / (1 + variance * bend)
     sd = math.sqrt(min(width, 1.0))
     skew = width * abs(curvature(likelihood, mode + sd) - curvature(likelihood, mode - sd))
-    if width <= quadrature.NARROW_VARIANCE and skew <= quadrature.NARROW_SKEW:
-        return _hermite(likelihood, mean, variance, mode)
-    return _panels(likelihood, mean, variance, mode, edges)
+    if not (width <= quadrature.NARROW_VARIANCE and skew <= quadrature.NARROW_SKEW):
+        return _panels(likelihood, mean, variance, mode, edges)
+    nodes, weights = _NODES, _NODE_WEIGHTS
+    if width <= _SLIGHT_WIDTH and skew <= _SLIGHT_SKEW and bend * width**2 <= _SLIGHT_KURTOSIS:
+        nodes, weights = _FEW_NODES, _FEW_WEIGHTS
+    return _hermite(likelihood, mean, variance, mode, nodes, weights)
 
 
 @inlined
@@ -37,18 +45,25 @@ def quadratic(likelihood: Likelihood, mean: float, variance: float, centre: floa
 
 
 @inlined
-def _hermite(likelihood: Likelihood, mean: float, variance: float, mode: float) -> Matched:
+def _hermite(
+    likelihood: Likelihood,
+    mean: float,
+    variance: float,
+    mode: float,
+    nodes: Vector,
+    weights: Vector,
+) -> Matched:
     bend, shift, log_z = quadratic(likelihood, mean, variance, mode)
     slope, peak = score(likelihood, mode), log_density(likelihood, mode)
     width = variance / (1 + bend * variance)
     centre = mode + (variance * slope - (mode - mean)) / (1 + bend * variance)
     total = first = second = 0.0
-    for i in range(len(_NODES)):
-        a = centre + _NODES[i] * math.sqrt(width)
+    for i in range(len(nodes)):
+        a = centre + nodes[i] * math.sqrt(width)
         step = a - mode
         remainder = log_density(likelihood, a) - (peak + slope * step - bend * step**2 / 2)
         # A concave density cannot pass its tangent, so any more than this is rounding.
-        term = _NODE_WEIGHTS[i] * math.exp(min(remainder, bend * step**2 / 2))
+        term = weights[i] * math.exp(min(remainder, bend * step**2 / 2))
         remainder_slope = score(likelihood, a) - slope + bend * step
         total += term
         first += term * remainder_slope
