@@ -75,13 +75,17 @@ class Design:
         shift = root.T @ (slopes.T @ self.inputs).ravel()
         return Factor(self._gram(precisions, root), shift)
 
-    def _gram(self, precisions: Array, root: Matrix) -> Matrix:
-        precisions = precisions.reshape(self.count, self.blocks, self.blocks)
+    def squares(self, precisions: Array) -> Matrix:
+        """H' precisions H, for precisions of shape (rows, k, k)."""
         x, size = self.inputs, self.inputs.shape[1]
         by_block = np.empty((self.blocks, size, self.blocks, size))
         for k, j in combinations_with_replacement(range(self.blocks), 2):
             by_block[k, :, j] = by_block[j, :, k] = _weighted_square(x, precisions[:, k, j])
-        plain = by_block.reshape(len(root), -1)
+        return by_block.reshape(self.blocks * size, -1)
+
+    def _gram(self, precisions: Array, root: Matrix) -> Matrix:
+        precisions = precisions.reshape(self.count, self.blocks, self.blocks)
+        plain = self.squares(precisions)
         gram = root.T @ plain @ root
         terms = (np.sqrt(abs(plain.diagonal())) @ abs(root)) ** 2
         if np.all(terms <= gram_limit(float) * (1 + abs(gram.diagonal()))):

@@ -12,7 +12,9 @@ from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
 from cmgf.estimators.building import Estimator
 from cmgf.features.stats import Order
+from cmgf.learning import fitting, survey
 from cmgf.learning.clock import Clock
+from cmgf.learning.intake import Batches
 from cmgf.limits import OrderWarning
 from cmgf.tables.delimited import Chunk
 from cmgf.tables.table import Table
@@ -108,12 +110,21 @@ class Training:
 
     def settle(self) -> None:
         """Fit all the rows again: until the posterior stops moving, or for a low rank, shuffled."""
-        self.model.fit_batches(
-            lambda: map(self.notes.schema.arguments, self.values()),
-            progress=lambda number, rows, _: self.progress(1 + number, rows),
-            classes=self.notes.schema.classes,
-        )
-        self.notes.passes = int(self.model.n_iter_)
+        model, schema = self.model, self.notes.schema
+
+        def source() -> Batches:
+            return map(schema.arguments, self.values())
+
+        def progress(number: int, rows: int, distance: float) -> None:
+            self.progress(1 + number, rows)
+
+        if not self.order.matters and survey.can_go_on(model._fitted):
+            intake = model._intake(model._fitted.copy())
+            model.n_iter_ = fitting.settle(intake, source, progress)
+            model._learner = intake.learner
+        else:
+            model.fit_batches(source, schema.classes, progress)
+        self.notes.passes = int(model.n_iter_)
 
     def _after(self) -> Iterator[Chunk]:
         """The labelled rows, less those that were learnt before."""

@@ -22,10 +22,12 @@ from cmgf.kernel import (
     grouped,
     loop,
     low_rank,
+    pairs,
     predictions,
     sites,
     square_root,
 )
+from cmgf.kernel.batches import Division, Pairs
 from cmgf.kernel.layout import (
     Cells,
     Design,
@@ -82,6 +84,9 @@ ENTRIES = {
         encoding.design_sparse_rows, (_ENCODING, _CELLS, StructType(SparseDesign), _WORKSPACE)
     ),
     "sort_cells": Entry(extremes.sort_cells, (StructType(Sorting),)),
+    "pair_variances": Entry(pairs.pair_variances, (StructType(Pairs),)),
+    "pair_squares": Entry(pairs.pair_squares, (StructType(Pairs),)),
+    "divide_out": Entry(pairs.divide_out, (StructType(Division),)),
     "weigh_members": Entry(bank.weigh_members, (_MODEL, _RECORDS, _INT, _INT)),
     "joint_gains": Entry(gains.joint_gains, (_RECORDS, _WORKSPACE, _INT, _INT)),
     "predict_event": Entry(events.predict_event, (_EVENTS, _INT, _INT, *[_FLOAT] * 3), _FLOAT),

@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable
 
-from numba.extending import register_jitable
-
 from cmgf.kernel.elementary import erfcx, exp
-from cmgf.kernel.native import OPTIONS, inlined, jitable
+from cmgf.kernel.native import inlined, jitable, summing
 from refimpl.model import quadrature
 from refimpl.model.families.binary import Logit
 from refimpl.model.quadrature import LABEL_MEAN, LABEL_ORDER, LABEL_VARIANCE
@@ -21,8 +19,6 @@ _SLIGHT_VARIANCE, _SLIGHT_ORDER = 5e-3, 4
 _PROBIT_WEIGHTS, _PROBIT_SCALES = quadrature.PROBIT_MIXTURES["logit"]
 _PROBIT_VARIANCES = _PROBIT_SCALES**-2.0
 _STEEPEST = Logit.steepest
-# Lets LLVM add up the terms in any order, and so several at a time.
-_summing = register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)
 
 
 @inlined
@@ -49,7 +45,7 @@ def _rule_of(order: int) -> Callable[[float, float], Derivatives]:
     """Gauss-Hermite sums. LLVM takes the nodes together only if it knows how many they are."""
     nodes, weights = quadrature.hermite(order)
 
-    @_summing
+    @summing
     def by_nodes(mean: float, variance: float) -> Derivatives:
         sd, total, slope, bend = math.sqrt(variance), 0.0, 0.0, 0.0
         for i in range(len(nodes)):
@@ -68,7 +64,7 @@ def _rule_of(order: int) -> Callable[[float, float], Derivatives]:
 _by_nodes, _by_few_nodes = _rule_of(LABEL_ORDER), _rule_of(_SLIGHT_ORDER)
 
 
-@_summing
+@summing
 def _by_probits(mean: float, variance: float) -> Derivatives:
     reflect = mean < -variance / 2
     centre = -mean - variance if reflect else mean

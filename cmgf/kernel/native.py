@@ -43,6 +43,11 @@ def inlined(function: Function) -> Function:
     return register_jitable(forceinline=True, **OPTIONS)(function)
 
 
+def summing(function: Function) -> Function:
+    """`jitable`, for a function whose terms LLVM may add in any order, and so several at a time."""
+    return register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)(function)
+
+
 def keep_small(builder: ir.IRBuilder) -> None:
     """Keep LLVM from unrolling the loops of the function that is being built.
 

@@ -6,10 +6,9 @@ from itertools import chain
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cmgf.learning import spool, threads
+from cmgf.learning import spool, survey, threads
 from cmgf.learning.intake import Batches, Intake
 from cmgf.learning.rereading import Progress
-from cmgf.learning.survey import Survey
 from cmgf.learning.wide import refit
 from refimpl import InputError
 from refimpl.model.rows import Rows
@@ -74,12 +73,12 @@ def fit(
     batches = chain([first], batches)
     if afresh and not drifts and not intake.is_compact:
         with spool.Spool[Rows]() as store:
-            survey = Survey(intake.learner, store, room)
+            surveyed = survey.Survey(intake.learner, store, room)
             for rows in spool.gathered(batches):
-                survey.see(rows)
+                surveyed.see(rows)
                 progress(0, intake.learner.count, np.inf)
             with threads.suited(intake.learner.state.size):
-                return survey.fit(read, progress)
+                return surveyed.fit(read, progress)
     if not (afresh and not drifts and intake.learner.state.beliefs.form == "diagonal"):
         _learn(intake, batches if drifts else spool.shuffled(batches), progress)
         return 1
@@ -92,6 +91,12 @@ def fit(
 
         _learn(intake, map(keeping, spool.shuffled(batches)), progress)
         return 1 + refit(intake.learner, map(cells.get, kept), progress)
+
+
+def settle(intake: Intake, source: BatchSource, progress: Progress) -> int:
+    """`fit`, for a learner that has streamed these very rows and `survey.can_go_on` from there."""
+    with threads.suited(intake.learner.state.size):
+        return survey.go_on(intake.learner, lambda: intake.read(source(), None), progress)
 
 
 def _learn(intake: Intake, batches: Iterable[Rows], progress: Progress) -> None:

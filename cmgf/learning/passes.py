@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from cmgf.arrays import Floats, Matrix, Vector
+from cmgf.kernel.batches import design_for, divide_out_classes
 from cmgf.learning import noise
 from cmgf.learning.binding import design_of, matcher, scaled
 from cmgf.learning.grouped.factors import Grouped, Sums
@@ -19,12 +20,12 @@ from cmgf.learning.replay import memory_capacity
 from cmgf.learning.rows import chunks
 from cmgf.learning.state import State
 from refimpl import Site, SquareRootGaussian
-from refimpl.design import Design, Factor
+from refimpl.design import Factor
 from refimpl.gaussian import Predictor
 from refimpl.model.damping import toward
 from refimpl.model.replay import Memory
 from refimpl.model.rows import Rows
-from refimpl.propagation import Revision, divide_out
+from refimpl.propagation import Matcher, Revision, divide_out
 
 _MOST_ROWS_FOR_WHITENING = 4096
 _MOST_GROUPED = 2**21  # numbers, in the inputs of a piece for all its classes
@@ -88,6 +89,7 @@ class Pass(ABC):
         self.state, self.step, self.store = state, step, store
         self.memory: Memory | None = None
         self._totals = Totals(flat_factor(0))  # of all but the factor
+        self._position = 0  # of the latest rows, among all that the pass and its like are given
         store.seek(0)
 
     @property
@@ -115,37 +117,41 @@ class Pass(ABC):
     def _multiply(self, rows: Rows, sites: Site, revision: Revision) -> None:
         """Add to the product the sites of the rows that `_predictors` was last given."""
 
-    def add(self, rows: Rows) -> None:
-        """Revise the sites of some rows of coded cells, and add them to the totals."""
+    def add(self, rows: Rows, position: int | None = None) -> None:
+        """Revise the sites of some rows of coded cells, and add them to the totals.
+
+        `position` counts the rows before them, if another pass has taken some of those.
+        """
+        self._position = self.rows if position is None else position
         state, response = self.state, self.state.response
         design = design_of(state, rows.inputs)
         # A row of weight w > 1 stands for w copies, each with its own site, as repeated rows are.
         copies = np.ones(len(rows)) if rows.weights is None else np.maximum(rows.weights, 1)
         copy = replace(rows, weights=None if rows.weights is None else rows.weights / copies)
-        match, position = matcher(state, copy, design.trusts), self.store.tell()
+        match, place = matcher(state, copy, design.trusts), self.store.tell()
 
         # A Normal's sites are exact against any predictor, so they need no store or damping.
         is_exact, flat = response.is_gaussian, self._flat_sites(len(rows))
         sites = match(flat.shift, flat.precision)[0] if is_exact else self._stored(flat)
         predictors = self._predictors(rows, design.inputs, sites)
-        slopes, others, cavities = divide_out(sites, predictors)
-        revision = Revision(slopes, others, predictors, cavities, *match(*cavities))
+        revision, of_sites = _revision(sites, predictors, match)
         if not is_exact:
-            sites = toward(sites, revision.sites, self.step.damping)
-            self.store.seek(position)
-            self.store.write(sites.precision.tobytes() + sites.shift.tobytes())
+            damping = self.step.damping
+            sites = revision.sites if damping == 1 else toward(sites, revision.sites, damping)
+            self.store.seek(place)
+            for part in sites:
+                self.store.write(np.ascontiguousarray(part).data)
 
         whole = sites if rows.weights is None else scaled(sites, copies)
         self._multiply(rows, whole, revision)
         # Independent classes have a site each, and one log Z between them.
-        of_sites = revision._replace(log_z=0.0).log_evidences().reshape(len(rows), -1)  # type: ignore[arg-type]
-        evidence = float(copies @ (revision.log_z + of_sites.sum(axis=1)))
+        evidence = float(copies @ revision.log_z + np.sum(copies @ of_sites.reshape(len(rows), -1)))
         wild_rows = int(np.count_nonzero(design.trusts < 1))
         own = Totals(flat_factor(0), len(rows), evidence, wild_rows=wild_rows)
         if is_exact:
             own = own._replace(misfit=float(whole.precision @ (rows.y - predictors.mean) ** 2))
         elif response.noise_name:
-            scores = noise.scores(response, state.noises[0], copy, *cavities)
+            scores = noise.scores(response, state.noises[0], copy, *revision.cavities)
             own = own._replace(scores=scores @ (copies * design.trusts))
         self._totals = self._totals.plus(own)
 
@@ -157,6 +163,18 @@ class Pass(ABC):
         data = self.store.read(flat.nbytes)
         # A source that has grown runs past the store. It is refused when the pass has counted it.
         return np.frombuffer(data).reshape(flat.shape) if len(data) == flat.nbytes else flat
+
+
+def _revision(sites: Site, predictors: Predictor, match: Matcher) -> tuple[Revision, Vector]:
+    """The sites' revision, and the part in its `log_evidences` of each but for log Z."""
+    if predictors.mean.ndim == 1:
+        slopes, others, cavities = divide_out(sites, predictors)
+        revision = Revision(slopes, others, predictors, cavities, *match(*cavities))
+        return revision, revision._replace(log_z=np.zeros(())).log_evidences()
+    found = divide_out_classes(sites, predictors)
+    cavities = Predictor(found.cavity_means, found.cavity_variances)
+    revision = Revision(found.slopes, found.others, predictors, cavities, *match(*cavities))
+    return revision, found.log_evidences
 
 
 class DensePass(Pass):
@@ -175,7 +193,7 @@ class DensePass(Pass):
         return Site(np.zeros((count, *shape, *shape)), np.zeros((count, *shape)))
 
     def _predictors(self, rows: Rows, inputs: Matrix, sites: Site) -> Predictor:
-        design = self._design = Design(
+        design = self._design = design_for(
             replace(rows, inputs=inputs), self.state.family.predictor_shape
         )
         return Predictor(design.predictors(self._belief.mean), design.variances(self._belief.root))
@@ -184,5 +202,5 @@ class DensePass(Pass):
         product = self._design.product(sites, revision.predictors.mean, self._belief.root)
         self._factor = self._factor.times(product)
         if capacity := memory_capacity(self.state):
-            scored = Memory.scored(rows, sites, revision.cavities.variance)
-            self.memory = scored.offered_to(self.memory, capacity)
+            memory = replace(self.memory or Memory(capacity), count=self._position)
+            self.memory = memory.after(Memory.scored(rows, sites, revision.cavities.variance))

@@ -6,12 +6,15 @@ source of rows. A grouped belief has no one matrix for that loop to update, so
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from cmgf.learning import lanes
 from cmgf.learning.factors import RowsFactor
 from cmgf.learning.grouped.passes import GroupedPass
 from cmgf.learning.grouped.rereading import GroupedRereading
@@ -110,15 +113,22 @@ def fit_here(
     state: State, upkeep: Retuning, source: Source, count: int, progress: Progress, tolerance: float
 ) -> int:
     """`fit`, on rows that this process reads. Some of them are remembered, for replay."""
-    with SpooledTemporaryFile(_SITE_BYTES_IN_MEMORY) as store:
+    with ExitStack() as stack:
+        stores = [
+            stack.enter_context(SpooledTemporaryFile(_SITE_BYTES_IN_MEMORY))
+            for _ in range(lanes.lanes_for(state, count))
+        ]
 
         def make_pass(step: Step) -> Totals:
-            current = pass_of(state, step, store)
-            for rows in pieces(state, source()):
-                current.add(rows)
-                progress(step.number, current.rows, step.distance)
+            # Reading a source that has changed can grow the state, which no lane may see half done.
+            passes = [pass_of(replace(state), step, store) for store in stores]
+            totals = lanes.run(
+                passes,
+                pieces(state, source()),
+                lambda rows: progress(step.number, rows, step.distance),
+            )
             if isinstance(upkeep, Replay):
-                upkeep.memory = current.memory
-            return current.totals()
+                upkeep.memory = lanes.memory_of(passes)
+            return totals
 
         return fit(state, upkeep, make_pass, count, tolerance)

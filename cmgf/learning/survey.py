@@ -9,6 +9,7 @@ from cmgf.kernel.layout import FREQUENCY
 from cmgf.learning import rereading
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import tame
+from cmgf.learning.factors import mapped
 from cmgf.learning.grouped.retuning import GroupedRetuning
 from cmgf.learning.learner import Learner
 from cmgf.learning.prior import NOISE_FLOOR
@@ -18,6 +19,7 @@ from cmgf.learning.retuning import Retuning
 from cmgf.learning.rows import chunks, joined
 from cmgf.learning.spool import Spool, numbers_in
 from cmgf.learning.state import State
+from refimpl import SquareRootGaussian
 from refimpl.laplace import NewtonBatch, NewtonSource, find_mode
 from refimpl.model.constants import START_STEPS
 from refimpl.model.rows import Rows
@@ -52,6 +54,36 @@ def begin(learner: Learner) -> Replay | GroupedRetuning:
         state.noises = np.array([state.target_unit() ** 2 or NOISE_FLOOR])
     learner.upkeep = upkeep
     return upkeep
+
+
+def can_go_on(learner: Learner) -> bool:
+    """Whether a learner that has streamed all the rows is a better start than a survey of them.
+
+    In a short table the survey costs little, and makes the result that of any other fit.
+    """
+    state = learner.state
+    if not isinstance(learner.upkeep, Replay) or state.lacks_unit:
+        return False
+    has_dropped_values = state.stats.least_ranges.any()  # as a saved model's statistics have
+    return not has_dropped_values and sample_size(state) < SMALL_SHARE * state.count
+
+
+def go_on(learner: Learner, source: Source, progress: Progress) -> int:
+    """What `Survey.fit` does, from the statistics and the posterior of a stream of the rows."""
+    state = learner.state
+    belief, units, noises = SquareRootGaussian.of(state.dense.members[0]), state.units, state.noises
+    upkeep = begin(learner)
+    belief = mapped(belief, state.encoder.change_of_scale(state.units, units).T)
+    state.beliefs, state.noises = DenseBeliefs.of(state.response.blocks, [belief]), noises
+    return _settle(state, upkeep, source, progress)
+
+
+def _settle(
+    state: State, upkeep: Replay | GroupedRetuning, source: Source, progress: Progress
+) -> int:
+    upkeep.schedule(state, 0.0)
+    tolerance = rereading.tolerance_of(state)
+    return rereading.fit_here(state, upkeep, source, state.count, progress, tolerance)
 
 
 def needs_start(state: State) -> bool:
@@ -97,11 +129,9 @@ class Survey:
         state, upkeep = self.learner.state, begin(self.learner)
         if needs_start(state):
             self._start(upkeep, joined(self.sample))
-        upkeep.schedule(state, 0.0)
         if self.room >= 0:
             source = partial(map, self.store.get, self.kept)
-        tolerance = rereading.tolerance_of(state)
-        return rereading.fit_here(state, upkeep, source, state.count, progress, tolerance)
+        return _settle(state, upkeep, source, progress)
 
     def _start(self, upkeep: Retuning, sample: Rows) -> None:
         """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""

@@ -168,10 +168,6 @@ class Offer(NamedTuple):
     sites: Site
     cavity_variances: Array
 
-    def offered_to(self, earlier: "Memory | None", capacity: int) -> "Memory":
-        """The `earlier` memory, or a new one of this `capacity`, after these rows have arrived."""
-        return (earlier or Memory(capacity)).after(self)
-
 
 @dataclass(frozen=True, eq=False)
 class Memory:
