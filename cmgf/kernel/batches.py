@@ -78,9 +78,13 @@ class CompiledDesign(Design):
         return by_block.reshape(self.blocks * size, -1)
 
     def _pairs(self, of_rows: Array3, of_weights: Matrix, diagonal: Vector) -> Pairs:
-        arrays = self.inputs, of_rows, of_weights, diagonal.reshape(self.blocks, -1)
-        room = np.empty((_ROWS_AT_ONCE, of_weights.shape[1]))
-        return Pairs(*(np.ascontiguousarray(array, float) for array in arrays), room)
+        return Pairs(
+            inputs=np.ascontiguousarray(self.inputs),
+            of_rows=np.ascontiguousarray(of_rows),
+            of_weights=np.ascontiguousarray(of_weights),
+            diagonal=diagonal.reshape(self.blocks, -1).copy(),
+            room=np.empty((_ROWS_AT_ONCE, of_weights.shape[1])),
+        )
 
 
 def design_for(rows: Rows, predictor_shape: tuple[int, ...]) -> Design:
@@ -91,9 +95,18 @@ def design_for(rows: Rows, predictor_shape: tuple[int, ...]) -> Design:
 
 def divide_out_classes(sites: Site, predictors: Predictor) -> Division:
     """`refimpl.propagation.divide_out`, for rows that have several predictors."""
-    given = [np.ascontiguousarray(array, float) for array in (*sites, *predictors)]
     count, classes = sites.shift.shape
-    found = [np.empty(array.shape) for array in (sites.shift, sites.precision) * 2]
-    division = Division(*given, *found, np.empty(count), np.empty((classes, 2 * classes)))
+    division = Division(
+        precisions=np.ascontiguousarray(sites.precision),
+        shifts=np.ascontiguousarray(sites.shift),
+        means=np.ascontiguousarray(predictors.mean),
+        variances=np.ascontiguousarray(predictors.variance),
+        slopes=np.empty((count, classes)),
+        others=np.empty((count, classes, classes)),
+        cavity_means=np.empty((count, classes)),
+        cavity_variances=np.empty((count, classes, classes)),
+        log_evidences=np.empty(count),
+        room=np.empty((classes, 2 * classes)),
+    )
     loop("divide_out").run(division.address)
     return division

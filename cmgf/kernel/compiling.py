@@ -2,6 +2,7 @@
 
 The cache lies beside this file or, if that cannot be written, in the user's cache folder. If
 neither can, every process compiles. While it does, the logger "cmgf.kernel" says so at level INFO.
+`linking` keeps a second copy, which is quicker to load.
 """
 
 import ctypes
@@ -51,15 +52,28 @@ def loop(name: str) -> Loop:
 
 def _build(name: str, future: Future[Loop]) -> None:
     try:
-        future.set_result(_compiled(name))
+        future.set_result(_loaded(name) or _compiled(name))
     except BaseException as error:
         future.set_exception(error)
+
+
+def _loaded(name: str) -> Loop | None:
+    from cmgf.kernel import linking
+
+    native = linking.load(_versioned(name))
+    return native and _callable(*native)
+
+
+def _callable(address: int, is_float: list[bool], owner: object) -> Loop:
+    kinds = [ctypes.c_double if each else ctypes.c_int64 for each in is_float]
+    return Loop(ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(address), address, owner)
 
 
 def _compiled(name: str) -> Loop:
     import numba
     from numba.core import event
 
+    from cmgf.kernel import linking
     from cmgf.kernel.entries import ENTRIES
     from cmgf.kernel.native import OPTIONS
 
@@ -72,7 +86,7 @@ def _compiled(name: str) -> Loop:
 
     entry = ENTRIES[name]
     function, signature = entry.function, entry.result(*entry.arguments)
-    function.__qualname__ = f"{name}_{_source_digest()}"  # which names its files in the cache
+    function.__qualname__ = _versioned(name)  # which names its files in the cache
     decorator = numba.njit if name in _EVENT_LOOPS else numba.cfunc
     with event.install_listener("numba:compile", Announcer()):
         try:
@@ -81,10 +95,14 @@ def _compiled(name: str) -> Loop:
             code = decorator(signature, **OPTIONS)(function)
     if name in _EVENT_LOOPS:
         return Loop(code.get_overload(signature), 0, code)
-    kinds = [
-        ctypes.c_double if kind == numba.float64 else ctypes.c_int64 for kind in signature.args
-    ]
-    return Loop(ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(code.address), code.address, code)
+    is_float = [kind == numba.float64 for kind in signature.args]
+    if not code.cache_hits:
+        linking.keep(_versioned(name), code, is_float)
+    return _callable(code.address, is_float, code)
+
+
+def _versioned(name: str) -> str:
+    return f"{name}_{_source_digest()}"
 
 
 @cache

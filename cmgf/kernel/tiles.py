@@ -7,8 +7,8 @@ rows at a time, that takes longer than the arithmetic.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Context
@@ -16,14 +16,14 @@ from numba.core.typing.templates import Signature
 from numba.extending import intrinsic
 
 from cmgf.arrays import Vector
+from cmgf.kernel.linking import host_features
 from cmgf.kernel.native import jitable, keep_small
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FUSED = ("contract",)
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_NAME is None else ""
 # The widest tile's sums fill three quarters of the registers.
 _ROWS, _NARROW = 6, 8
-_WIDE = 32 if "+avx512f" in _FEATURES else _NARROW
+_WIDE = 32 if "+avx512f" in host_features() else _NARROW
 
 
 class Strided(NamedTuple):
