@@ -106,6 +106,25 @@ def plain_numbers(cells: pa.Array) -> np.ndarray | None:
     return None
 
 
+def numbers_and_gaps(cells: pa.Array) -> np.ndarray | None:
+    """The cells' values, with NaN for a gap, if every other cell is a plain finite number."""
+    if pa.types.is_temporal(cells.type):
+        return None
+    # Looking for gaps costs more than reading the numbers, so it waits until that fails.
+    if (numbers := plain_numbers(cells)) is not None and np.isfinite(numbers).all():
+        return numbers
+    cells = without_gaps(cells)
+    if (numbers := plain_numbers(cells)) is None:
+        return None
+    return numbers if np.isfinite(numbers).sum() + cells.null_count == len(cells) else None
+
+
+def with_nulls(numbers: np.ndarray) -> pa.Array:
+    """Floats, with a null for each NaN."""
+    is_missing = np.isnan(numbers)
+    return pa.array(numbers, mask=is_missing if is_missing.any() else None)
+
+
 def values(cells: pa.Array, form: str) -> np.ndarray:
     """Numbers, or dates as days since 1970. NaN where a cell is null or not in this form."""
     if form not in FORMS["number"]:

@@ -89,16 +89,16 @@ class Column:
             found = parse.as_text(cells).dictionary_encode()
             levels = pa.array(map(self.level, found.dictionary.to_pylist()), pa.string())
             return levels.dictionary_encode().take(found.indices)
-        cells = parse.without_gaps(cells)
-        values = parse.values(cells, self.form)
-        if np.count_nonzero(abs(values) <= MAX_MAGNITUDE) + cells.null_count < len(cells):
-            values = self._mended(cells, values, rows, source)
+        values = parse.numbers_and_gaps(cells) if self.form == "point" else None
+        if values is None or (abs(values) > MAX_MAGNITUDE).any():
+            values = self._written(parse.without_gaps(cells), rows, source)
         self._check_unit(cells, values, rows)
-        return pa.array(values, mask=np.isnan(values) if cells.null_count else None)
+        return parse.with_nulls(values)
 
-    def _mended(self, cells: pa.Array, values: Vector, rows: Indices, source: Source) -> Vector:
-        """The values with true and false as 1 and 0, unless any other cell is amiss."""
-        if self.kind == "number":
+    def _written(self, cells: pa.Array, rows: Indices, source: Source) -> Vector:
+        """The values of cells as people write them. Among numbers, true and false are 1 and 0."""
+        values = parse.values(cells, str(self.form))
+        if self.kind == "number" and np.isnan(values).sum() > cells.null_count:
             values = np.where(np.isnan(values), parse.truths(cells), values)
         is_amiss = ~(abs(values) <= MAX_MAGNITUDE) & _flags(cells.is_valid())
         if not is_amiss.any():

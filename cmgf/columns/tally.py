@@ -89,20 +89,22 @@ class Tally:
 
     def add(self, cells: pa.Array, rows: Indices) -> pa.Array:
         """Count more cells. Returns them, as floats if nothing yet suggests another reading."""
-        filled = parse.without_gaps(cells)
-        plain = None if pa.types.is_timestamp(cells.type) else parse.plain_numbers(filled)
-        if plain is None or np.count_nonzero(np.isfinite(plain)) + filled.null_count < len(plain):
+        if (plain := parse.numbers_and_gaps(cells)) is None:
             self._add_encoded(cells, rows)
             return cells
-        is_filled = np.isfinite(plain) if filled.null_count else slice(None)
-        self._add_plain(filled.drop_null(), rows[is_filled], plain[is_filled])
-        if self.wants_levels or self.marks["padded"] or filled.null_count == len(cells):
+        numbers = parse.with_nulls(plain)
+        if numbers.null_count:
+            is_filled = ~np.isnan(plain)
+            self._add_plain(cells.filter(is_filled), rows[is_filled], plain[is_filled])
+        else:
+            self._add_plain(cells, rows, plain)
+        if self.wants_levels or self.marks["padded"] or numbers.null_count == len(cells):
             counted = cells.drop_null().value_counts()
             self._count_levels(parse.as_text(counted.field(0)), counted.field(1).to_numpy())
             return cells
         if "number" in self.ambiguous and "comma" not in self.misfits:
             return cells
-        return pa.array(plain, mask=np.isnan(plain) if filled.null_count else None)
+        return numbers
 
     def add_distinct(self, cells: pa.Array, counts: Indices, rows: Indices) -> None:
         """Count some different cells, which come so many times each, first in these `rows`."""

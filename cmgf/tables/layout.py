@@ -184,16 +184,19 @@ def _top_row(rows: Sample, width: int, ask: bool) -> tuple[int, bool]:
 
 def tidied(chunks: Iterable[Chunk], layout: Layout, skipped: Skipped) -> Iterator[Chunk]:
     """The rows of data, each with as many cells as the table has columns."""
-    held = None
+    held = None  # a chunk waits until it is known whether its last rows end the file
     for chunk in chunks:
         chunk = _without_filler(chunk, layout, skipped)
-        chunk = chunk if held is None else held.joined(chunk)
-        # The last rows wait until it is known whether they end the file.
-        held = chunk.part(slice(-_FOOT_ROWS, None))
-        if len(chunk.rows) > _FOOT_ROWS:
-            yield _checked(chunk.part(slice(-_FOOT_ROWS)), layout)
-    if held is not None and len(held.rows):
-        yield _checked(_without_foot(chunk, layout, skipped, len(held.rows)), layout)
+        if held is not None and len(chunk.rows) < _FOOT_ROWS:
+            chunk, held = (
+                held.part(slice(-_FOOT_ROWS, None)).joined(chunk),
+                held.part(slice(-_FOOT_ROWS)),
+            )
+        if held is not None:
+            yield _checked(held, layout)
+        held = chunk
+    if held is not None:
+        yield _checked(_without_foot(held, layout, skipped), layout)
 
 
 def _true(mask: pa.Array) -> np.ndarray:
@@ -226,14 +229,13 @@ def _without_filler(chunk: Chunk, layout: Layout, skipped: Skipped) -> Chunk:
     return chunk.part(keep)
 
 
-def _without_foot(chunk: Chunk, layout: Layout, skipped: Skipped, count: int) -> Chunk:
-    """The last `count` rows of the file's last chunk, less any totals and notes that end it."""
-    start = len(chunk.rows) - count
+def _without_foot(chunk: Chunk, layout: Layout, skipped: Skipped) -> Chunk:
+    """The file's last chunk, less any totals and notes that end it."""
     end = len(chunk.rows)
-    while end > start and (what := _foot(chunk, end - 1, layout)):
+    while end > max(len(chunk.rows) - _FOOT_ROWS, 0) and (what := _foot(chunk, end - 1, layout)):
         end -= 1
         skipped(chunk.rows[end], what)
-    return chunk.part(slice(start, end))
+    return chunk.part(slice(end))
 
 
 def _foot(chunk: Chunk, i: int, layout: Layout) -> str | None:
