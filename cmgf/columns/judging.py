@@ -19,7 +19,7 @@ _ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid|guid)$|^id[ _.-])|[a-z]I[Dd]$")
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
 _COUNTER_NAME = re.compile(r"(?i)index|idx|level_0|#|no\.?|row[ _.]?(names?|num(ber)?|no)?")
 _FEWEST_IDS, _DISTINCT_SHARE = 10, 0.8
-_FEW_CODES = 30
+_FEW_CODES, _TYPO_SHARE = 30, 0.005
 _ANSWERS = ("no", "n", "y")
 
 
@@ -63,6 +63,8 @@ class Judge:
         words = tally.filled - tally.readable["number"]
         if words > 1 and tally.distinct <= _FEW_CODES and tally.distinct < tally.counted / 2:
             return True  # such as 1, 2 and 3+
+        if min(words, tally.marks["lettered"]) > max(1, _TYPO_SHARE * tally.filled):
+            return True  # such as 279, 280a and 280b
         if not tally.numbers["point"].whole:
             return False
         if tally.marks["padded"] or is_id_name(tally.name):

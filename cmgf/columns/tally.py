@@ -17,7 +17,12 @@ from cmgf.columns.column import Place
 Cell = tuple[int | Place, str]  # a row's number, and the text there
 
 # The ways of writing a number that bear on a column's kind.
-_PATTERNS = {"padded": r"^0\d+$", "bare": r"^-?\d+(\.0)?$", "percent": "%$"}
+_PATTERNS = {
+    "padded": r"^0\d+$",
+    "bare": r"^-?\d+(\.0)?$",
+    "percent": "%$",
+    "lettered": r"^(\d+[A-Za-z]+\d*|[A-Za-z]+\d+[A-Za-z]*)(\.\d+)?$",
+}
 _COUNTED_LEVELS = 1000
 _SKETCH = 4096  # hashes, which give the number of distinct levels to within about 2%
 _GLANCE = 64  # cells
@@ -117,7 +122,7 @@ class Tally:
         for kind, forms in FORMS.items():
             readings = {form: parse.values(cells, form) for form in forms}
             self._record(kind, cells, rows, readings, counts)
-        if self.readable["number"] and cells.type == pa.string():
+        if cells.type == pa.string():
             for mark, pattern in _PATTERNS.items():
                 matches = pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
                 self.marks[mark] += int(counts @ matches)

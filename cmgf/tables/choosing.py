@@ -62,6 +62,8 @@ def choose(
             kind = tally.kind
         if kind == "category" and j not in categorical:
             _refuse_units(tally)
+            if tally.kind == "number" and j not in named_ids:
+                survey.remarks.append(f"The numbers in {tally.name} are codes, so each is a level.")
         reason = survey.why_not(j, kind, (table.header[j] or None) if j else first_name)
         if reason and j not in listed | categorical:
             left_out[tally.name] = reason

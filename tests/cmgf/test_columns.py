@@ -48,6 +48,7 @@ JUDGED = {
     "shop_id": (10 + GROUP, "category"),
     "postcode": (named("00501", "02134", "10001"), "category"),
     "rooms": (named("1", "2", "3+"), "category"),
+    "bus": ([f"{i % 40}{'a' * (i % 20 == 0)}" for i in range(ROWS)], "category"),
     "amount": ([" " if i % 9 == 0 else f"{3 * i / 7:.2f}" for i in range(ROWS)], "number"),
     "power": (["?" if i % 9 == 0 else str(50 + i) for i in range(ROWS)], "number"),
     "price": ([f"${1000 + 37 * i:,}.00" for i in range(ROWS)], "number"),
