@@ -9,6 +9,8 @@ FEW_LEVELS, MANY_LEVELS, MANY_WEIGHTS = 64, 512, 1024
 MANY_CLASSES = 20
 # Sparse rows are so cheap for a diagonal belief that covariance="auto" turns to it sooner.
 MAX_SPARSE_WEIGHTS = 1024
+# Each new column copies a dense covariance, so covariance="auto" turns diagonal past this many.
+MAX_LATE_COLUMNS = 256
 # A compact model names this many levels. Later ones are hashed into about HASHED_WEIGHTS weights.
 # The first number is part of the file format.
 MAX_NAMED_LEVELS, HASHED_WEIGHTS = 4096, 2**20

@@ -11,9 +11,12 @@ from cmgf.bandits.policies import Arm
 from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table
+from cmgf.features.growing import new_columns
+from cmgf.features.reading import Reading
 from cmgf.features.stats import ColumnStats
 from cmgf.learning import posterior, threads
 from cmgf.learning.clock import Clock
+from cmgf.learning.dropping import new_places, seen_once, without_levels
 from cmgf.learning.events import DECLINED
 from cmgf.learning.intake import dense_bytes, dense_encoder
 from cmgf.learning.learner import Learner
@@ -64,11 +67,15 @@ class Arms:
         """The arms once they have seen these contexts, their rows, and the moment of each."""
         if table.is_sparse:
             raise InputError("a bandit's models are dense, so X cannot be sparse: use X.toarray()")
+        reading = (self.encoder.reading if self.learners else Reading()).after(table)
+        table = reading.applied(table)
         learners = self.learners or (
             [Learner.starting(self.options, self.response, table.cells.shape[1], table.names)]
             * self.size
         )
         old, members = learners[0].state.encoder, self.options.members
+        old = old if reading is old.reading else replace(old, reading=reading)
+        old = old.with_columns(new_columns(old, table))
         table = aligned(old, table, "Bandit")
         encoder = dense_encoder(old, table, 1, members)
         rows = checked_rows(self.response, encoder.coded(table), None, {})
@@ -138,7 +145,7 @@ class Arms:
         if self.response.labels:
             rule = "it must be 0 or 1; for other rewards give the bandit an OnlineRegressor"
             Inspector().require((y == 0) | (y == 1), Status.BAD_OBSERVATIONS, "rewards", y, rule)
-        return checked_rows(self.response, cells, y, {})
+        return checked_rows(self.response, self.learners[0].state.widened(cells), y, {})
 
     def after(self, chosen: Indices, rows: Rows, moments: Vector) -> Self:
         """The arms once each row's chosen one has learnt it."""
@@ -158,7 +165,7 @@ class Arms:
 
     def learn_one(self, arm: int, cells: Vector, reward: object) -> bool:
         """Have an arm learn one row of coded cells, and say whether it could without `after`."""
-        if self.options.drifts:
+        if self.options.drifts or len(cells) < self.encoder.width:
             return False
         learner = self.learners[arm]
         room = (learner.events or learner.open_events()).learn_coded(cells, reward)
@@ -177,6 +184,18 @@ class Arms:
             time = None if self.clock.time is None else self.clock.time - (self.elapsed - moment)
             learner.state.clock = Clock(True, time)
         return learner
+
+    def without_rare_levels(self, pending: Matrix) -> tuple[Self, Matrix]:
+        """The arms without the levels that a file is not to name, and `pending` cells for them."""
+        if not self.learners:
+            return self, pending
+        old, all_states = self.encoder, [learner.state for learner in self.learners]
+        pending = all_states[0].widened(pending)
+        dropped = seen_once(
+            all_states, old.counted(pending, np.ones(len(pending))) if old.levels else 0.0
+        )
+        arms = replace(self, learners=[without_levels(each, dropped) for each in self.learners])
+        return arms, old.recoded(pending, arms.encoder, new_places(old, dropped))
 
     def described(self) -> Document:
         """The part of a bandit's file that is about arms with no waiting events."""

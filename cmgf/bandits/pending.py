@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmgf.arrays import Vector
+from cmgf.arrays import Matrix, Vector
 from cmgf.bandits.arms import Arms
 from cmgf.storage.archive import Document
 from cmgf.storage.checking import floats, places, whole
@@ -31,8 +31,33 @@ class Pending:
     def add(self, decision: Waiting) -> int:
         """Wait for a decision's reward, and return its id."""
         id, self.next_id = self.next_id, self.next_id + 1
+        if self.waiting and (new := len(decision.cells) - self._width):
+            # The earlier contexts lacked the columns that this one is the first to have.
+            self.waiting = self._holding(
+                np.pad(self._cells, ((0, 0), (0, new)), constant_values=np.nan)
+            )
         self.waiting[id] = decision
         return id
+
+    @property
+    def _width(self) -> int:
+        """The number of cells of each waiting decision, or 0 if there is none."""
+        return len(next(reversed(self.waiting.values())).cells) if self.waiting else 0
+
+    @property
+    def _cells(self) -> Matrix:
+        cells = [each.cells for each in self.waiting.values()]
+        return np.reshape(cells, (len(cells), self._width))
+
+    def _holding(self, cells: Matrix) -> dict[int, Waiting]:
+        """The waiting decisions with other cells."""
+        pairs = zip(self.waiting.items(), cells, strict=True)
+        return {id: decision._replace(cells=row) for (id, decision), row in pairs}
+
+    def saved_with(self, models: Arms) -> Document:
+        """The part of a bandit's file that is about these decisions and arms with no events."""
+        models, cells = models.without_rare_levels(self._cells)
+        return replace(self, waiting=self._holding(cells)).described() | models.described()
 
     def copy(self) -> Self:
         return replace(self, waiting=dict(self.waiting))
@@ -61,7 +86,7 @@ class Pending:
             "ids": np.array(list(self.waiting)),
             "arms": np.array([each.arm for each in decisions]),
             "moments": np.array([each.moment for each in decisions]),
-            "cells": np.array([each.cells for each in decisions]),
+            "cells": self._cells,
         }
         return {"next_id": self.next_id, "waiting": waiting}
 
@@ -73,6 +98,7 @@ class Pending:
         if not ids:
             return cls({}, next_id)
         arms = places(waiting["arms"], models.size).tolist()
-        cells = floats(waiting["cells"], len(ids), models.encoder.width)
+        cells = models.learners[0].state.widened(waiting["cells"])
+        cells = floats(cells, len(ids), models.encoder.width)
         decisions = map(Waiting, arms, waiting["moments"].tolist(), cells)
         return cls(dict(zip(ids, decisions, strict=True)), next_id)

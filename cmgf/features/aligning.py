@@ -6,6 +6,9 @@ from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table
 from cmgf.features.kinds import with_known_kinds
 from refimpl import InputError
+from refimpl.model.memory import check_fits
+
+_FEW_CELLS, _COPIES = 2**20, 3
 
 
 def aligned(encoder: Encoder, table: Table, owner: str) -> Table:
@@ -17,7 +20,7 @@ def aligned(encoder: Encoder, table: Table, owner: str) -> Table:
         return Table(np.empty((0, encoder.width)), encoder.names, {})
     table = encoder.reading.applied(table)
     if encoder.names is not None and table.names not in (None, encoder.names):
-        table = _by_name(encoder.names, table)
+        table = _by_name(encoder, table)
     if table.cells.shape[1] != encoder.width:
         raise InputError(
             f"X has {table.cells.shape[1]} features, but {owner} is expecting {encoder.width} "
@@ -28,15 +31,21 @@ def aligned(encoder: Encoder, table: Table, owner: str) -> Table:
     return with_known_kinds(encoder, table)
 
 
-def _by_name(names: tuple[str, ...], table: Table) -> Table:
-    theirs = {name: column for column, name in enumerate(table.names or ())}
-    if lacking := [name for name in names if name not in theirs]:
+def _by_name(encoder: Encoder, table: Table) -> Table:
+    """The encoder's columns of a table. Any late one that the table lacks is missing."""
+    names, ours = table.names or (), encoder.columns
+    moves = {theirs: ours[name] for theirs, name in enumerate(names) if name in ours}
+    if absent := sorted(set(range(encoder.first_late)).difference(moves.values())):
+        lacking = list(map(encoder.column_name, absent))
         raise InputError(f"X lacks the columns {lacking}, which the model was fitted with")
-    if extra := sorted(theirs.keys() - set(names)):
-        raise InputError(
-            f"X has the columns {extra}, which the model began without: drop them, or give "
-            "them from the first row on, as None where they are missing"
-        )
-    order = [theirs[name] for name in names]
-    levels = {new: table.levels[old] for new, old in enumerate(order) if old in table.levels}
-    return Table(table.cells[:, order], names, levels)
+    what = f"a batch of {len(table):,} rows for a model of {encoder.width:,} columns"
+    if len(table) * (encoder.width - len(moves)) > _FEW_CELLS:
+        check_fits(what, 8 * _COPIES * len(table) * encoder.width, "Use smaller batches")
+    cells = np.full((encoder.width, len(table)), np.nan).T
+    cells[:, list(moves.values())] = table.cells[:, list(moves)]
+    # Without an entry, each category that the table lacks would be converted from numbers.
+    levels: dict[int, list[str]] = {
+        column: [] for column in encoder.level_counts.keys() - set(moves.values())
+    }
+    levels |= {new: table.levels[old] for old, new in moves.items() if old in table.levels}
+    return Table(cells, encoder.names, dict(sorted(levels.items())))

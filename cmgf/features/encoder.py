@@ -1,8 +1,9 @@
 """A model's columns and their terms, and how a table's cells are coded for the kernel."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import count
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -26,11 +27,11 @@ from cmgf.features.terms import (
     Levels,
     Missing,
     Numbers,
+    Present,
     Term,
     Weight,
 )
 from cmgf.kernel.layout import GROUPED, UNSEEN
-from cmgf.limits import MAX_NAMED_LEVELS
 
 # Rows of coded cells, (rows, columns). A level is the place of its weight, or its row among the
 # groups, and NaN is missing.
@@ -60,6 +61,8 @@ class Encoder(Cached):
     `buckets` is 0 for a dense belief, whose every level has a name. A compact one names only so
     many, and then `hashed` takes the others. A grouped belief has `groups`, whose levels have no
     place in a block: where all the weights are listed, they come after its `size` places.
+
+    The last `late` columns came after the first batch. A missing cell in one adds nothing.
     """
 
     width: int
@@ -72,12 +75,24 @@ class Encoder(Cached):
     hashed: Hashed | None = None
     groups: Groups | None = None
     reading: Reading = field(default_factory=Reading)
+    late: int = 0
+    present: Present = field(default_factory=Present)
+
+    @property
+    def first_late(self) -> int:
+        """The number of columns that the model began with."""
+        return self.width - self.late
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """Each named column's number."""
+        return {name: column for column, name in enumerate(self.names or ())}
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         intercept = [Intercept()] if self.has_intercept else []
         hashed = [self.hashed] if self.hashed else []
-        return *intercept, self.numbers, *self.levels.values(), self.missing, *hashed
+        return *intercept, self.numbers, *self.levels.values(), self.missing, self.present, *hashed
 
     @cached_property
     def named(self) -> int:
@@ -172,46 +187,16 @@ class Encoder(Cached):
                 categories[column] = Levels(column, places)
         return categories
 
-    def grown(self, table: Table) -> Self:
-        """The encoder with a weight for all that is in a table whose columns are its own."""
-        if self.names is None:
-            known = len(self.numbers.columns)
-            none = np.zeros(0, np.int64)
-            return self.extended(NewWeights(np.arange(known, self.width), {}, none))
-        is_missing = np.isnan(table.cells)
-        is_number = ~is_missing.all(axis=0) & (self.layout.number_places == UNSEEN)
-        is_number[list(table.levels)] = False
-        lacks_missing = is_missing.any(axis=0) & (self.layout.missing_places == UNSEEN)
-        levels, hashed = self._new_levels(table)
-        new = NewWeights(np.flatnonzero(is_number), levels, np.flatnonzero(lacks_missing))
-        return (self if hashed is self.hashed else replace(self, hashed=hashed)).extended(new)
-
-    def _new_levels(self, table: Table) -> tuple[dict[int, list[str]], Hashed | None]:
-        """The table's levels that are to have names, and the term for any others."""
-        new = {}
-        for column, names in table.levels.items():
-            if self.groups and column in self.groups.counts:
-                is_new = self.groups.rows(column, names) == UNSEEN
-                new[column] = list(dict.fromkeys(compress(names, is_new.tolist())))
-            elif not (self.hashed and column in self.levels):
-                known = self.levels[column].by_name if column in self.levels else {}
-                new[column] = [name for name in dict.fromkeys(names) if name not in known]
-        room = max(MAX_NAMED_LEVELS - sum(len(term.by_name) for term in self.levels.values()), 0)
-        if not self.is_compact or sum(map(len, new.values())) <= room:
-            return new, self.hashed
-        # The names go to the levels that come first, however the rows are cut into batches.
-        arrivals = sorted(
-            (row, column, name)
-            for column, names in new.items()
-            for name, row in _first_rows(table, column, set(names), room + 1).items()
-        )
-        named: dict[int, list[str]] = {column: [] for column in new}
-        for rank, (_, column, name) in enumerate(arrivals):
-            # A column's first level is always named, which marks the column as a category.
-            if rank < room or not (named[column] or column in self.levels):
-                named[column].append(name)
-        # Before the buckets there is room for every other weight that a frame can bring.
-        return named, self.hashed or Hashed(1 + MAX_NAMED_LEVELS + 2 * self.width, self.buckets)
+    def with_columns(self, names: Iterable[str]) -> Self:
+        """The encoder with those of these columns that it lacks, as late ones without weights."""
+        if not (new := [name for name in names if name not in self.columns]):
+            return self
+        assert self.names is not None
+        late, width = self.late + len(new), self.width + len(new)
+        wider = replace(self, names=(*self.names, *new), width=width, late=late)
+        # A copy of the cache is far quicker than numbering thousands of names again.
+        vars(wider)["columns"] = self.columns | dict(zip(new, count(self.width)))
+        return wider
 
     def extended(self, new: NewWeights) -> Self:
         """The encoder with these weights at its next places."""
@@ -227,41 +212,45 @@ class Encoder(Cached):
                 levels[column] = levels.get(column, Levels(column, {})).extended(names, start)
                 start += len(names)
         missing = self.missing.extended(new.missing, start)
+        late_numbers = new.numbers[new.numbers >= self.first_late]
+        present = self.present.extended(late_numbers, start + len(new.missing))
         groups = self.groups.extended(grouped) if self.groups and grouped else self.groups
-        return replace(self, numbers=numbers, levels=levels, missing=missing, groups=groups)
+        longer = replace(
+            self, numbers=numbers, levels=levels, missing=missing, present=present, groups=groups
+        )
+        vars(longer)["columns"] = self.columns
+        return longer
+
+    def moved(self, new_places: Indices) -> Self:
+        """The encoder once each named weight has gone to its entry in `new_places`.
+
+        A level whose entry is `UNSEEN` is dropped. The groups stay as they are.
+        """
+        return replace(
+            self,
+            numbers=self.numbers.moved(new_places),
+            levels={column: term.moved(new_places) for column, term in self.levels.items()},
+            missing=self.missing.moved(new_places),
+            present=self.present.moved(new_places),
+        )
 
     def regrouped(self, columns: list[int]) -> tuple[Self, Indices]:
         """The encoder with these columns among its groups too.
 
         Also returns the place that each weight of a block had before, in their new order.
         """
-        moved = {column: self.levels[column] for column in columns if column in self.levels}
+        moving = {column: self.levels[column] for column in columns if column in self.levels}
         groups = self.groups or Groups({}, {})
         names = {
-            column: list(moved[column].by_name) if column in moved else [] for column in columns
+            column: list(moving[column].by_name) if column in moving else [] for column in columns
         }
-        leaving = [place for term in moved.values() for place in term.by_name.values()]
+        leaving = [place for term in moving.values() for place in term.by_name.values()]
         staying = np.setdiff1d(np.arange(self.size), leaving)
-
-        def renumbered(places: Indices) -> Indices:
-            return np.searchsorted(staying, places)
-
-        levels = {
-            column: Levels(
-                column, dict(zip(term.by_name, renumbered(term.places).tolist(), strict=True))
-            )
-            for column, term in self.levels.items()
-            if column not in moved
-        }
-        encoder = replace(
-            self,
-            numbers=Numbers(self.numbers.columns, renumbered(self.numbers.places)),
-            levels=levels,
-            missing=Missing(self.missing.columns, renumbered(self.missing.places)),
-            groups=groups.extended(names),
-        )
+        levels = {column: term for column, term in self.levels.items() if column not in moving}
+        encoder = replace(self, levels=levels, groups=groups.extended(names))
         already = self.size + np.arange(groups.size)
-        return encoder, np.concatenate([staying, already, leaving]).astype(np.int64)
+        order = np.concatenate([staying, already, leaving]).astype(np.int64)
+        return encoder.moved(np.argsort(order)), order
 
     def place(self, column: int, level: str) -> int:
         """The place of a level's weight, or `UNSEEN`."""
@@ -290,16 +279,31 @@ class Encoder(Cached):
             cells[:, column] = places[np.nan_to_num(cells[:, column], nan=-1).astype(int)]
         return cells
 
+    def recoded(self, cells: Matrix, new: Self, new_places: Indices) -> Matrix:
+        """Our coded cells as those of a `new` encoder, given where each weight has gone in it."""
+        cells = cells.copy()
+        for column in self.level_counts.keys() & range(cells.shape[1]):
+            has_level = cells[:, column] >= 0
+            old_start, new_start = (
+                0 if column in each.levels else each.size for each in (self, new)
+            )
+            places = new_places[old_start + cells[has_level, column].astype(np.int64)]
+            cells[has_level, column] = np.where(places == UNSEEN, UNSEEN, places - new_start)
+        return cells
+
     def number_cells(self, cells: Matrix) -> Matrix:
         """The cells of the numeric columns, in the order of `numbers`."""
         return cells if self.names is None else cells[:, self.numbers.columns]
 
     def counted(self, cells: Matrix, weights: Vector) -> Vector:
-        """By place, the total weight of the rows that have each named level or missing cell."""
+        """By place, the total weight of the rows that have each named level or indicator."""
         counts = np.zeros(self.named)
         counts[self.missing.places] = weights @ np.isnan(cells[:, self.missing.columns])
+        if self.late:
+            counts[self.present.places] = weights @ ~np.isnan(cells)[:, self.present.columns]
         for column in self.levels:
             places = np.fmin(cells[:, column], self.named).astype(np.int64)
+            places[places == UNSEEN] = self.named
             counts += np.bincount(places, weights, self.named + 1)[:-1]
         return counts
 
@@ -322,23 +326,14 @@ class Encoder(Cached):
         places, inverse, matrix = self.numbers.places, new.inverse, np.eye(self.size)
         matrix[places, places] = np.where(old.scale > 0, old.scale * inverse, 1)
         shifts = (old.centre - new.centre) * inverse
+        is_late = self.numbers.columns >= self.first_late
         if self.has_intercept:
-            matrix[places, 0] = shifts
+            matrix[places, 0] = np.where(is_late, 0, shifts)
+        # A late column's shift reaches only the rows that have it.
+        matrix[places[is_late], self.present.places] = shifts[is_late]
         if len(self.missing.columns):
             # A missing cell's input stays at 0, so the weight for being missing undoes the shift.
             missing = self.layout.missing_places[self.numbers.columns]
-            can_lack = missing != UNSEEN
+            can_lack = (missing != UNSEEN) & ~is_late
             matrix[places[can_lack], missing[can_lack]] = -shifts[can_lack]
         return matrix
-
-
-def _first_rows(table: Table, column: int, wanted: set[str], most: int) -> dict[str, int]:
-    """The row in which each of the `wanted` levels first comes, for the earliest `most` of them."""
-    rows, names = table.first_rows(column), table.levels[column]
-    found: dict[str, int] = {}
-    for at in np.argsort(rows):
-        if rows[at] < len(table) and names[at] in wanted:
-            found.setdefault(names[at], int(rows[at]))
-        if len(found) == most:
-            break
-    return found

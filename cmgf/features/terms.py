@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import murmurhash3_32
 
 from cmgf.arrays import Indices
-from cmgf.kernel.layout import CATEGORY
+from cmgf.kernel.layout import CATEGORY, UNSEEN
 
 # The kinds of weight. The prior expects those of a kind to be of about the same size.
 INTERCEPTS, NUMBERS, INDICATORS, LEVELS = range(4)
@@ -27,7 +27,10 @@ class Weight(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """By column, the place of its number or how it codes levels, and that for a missing cell."""
+    """By column, the place of its number or how it codes levels, and that of its indicator.
+
+    The indicator is of a missing cell or, in a late column, of a present one.
+    """
 
     number_places: Indices
     missing_places: Indices
@@ -74,6 +77,10 @@ class _OnePerColumn(Term):
         places = np.arange(start, start + len(columns))
         return type(self)(np.append(self.columns, columns), np.append(self.at, places))
 
+    def moved(self, new_places: Indices) -> Self:
+        """The term once each weight has gone to its entry in `new_places`."""
+        return type(self)(self.columns, new_places[self.at])
+
 
 class Numbers(_OnePerColumn):
     """A weight for each numeric column. One that has shown only two values is an indicator."""
@@ -97,6 +104,17 @@ class Missing(_OnePerColumn):
         layout.missing_places[self.columns] = self.at
 
 
+class Present(_OnePerColumn):
+    """A weight for each late numeric column, which its rows have whatever their value."""
+
+    def weights(self, column_name: Callable[[int], str]) -> Iterator[Weight]:
+        for column, place in zip(self.columns.tolist(), self.at.tolist(), strict=True):
+            yield Weight(column, True, None, place, f"{column_name(column)} is present")
+
+    def lay_out(self, layout: Layout) -> None:
+        layout.missing_places[self.columns] = self.at
+
+
 @dataclass(frozen=True, eq=False)
 class Levels(Term):
     """A weight for each level of one category column."""
@@ -112,6 +130,11 @@ class Levels(Term):
         """The term with more levels, whose places count up from `start`."""
         new = {level: place for place, level in enumerate(levels, start)}
         return type(self)(self.column, self.by_name | new)
+
+    def moved(self, new_places: Indices) -> Self:
+        """As for other terms, but a level whose new place is `UNSEEN` is dropped."""
+        pairs = zip(self.by_name, new_places[self.places].tolist(), strict=True)
+        return type(self)(self.column, {level: at for level, at in pairs if at != UNSEEN})
 
     def weights(self, column_name: Callable[[int], str]) -> Iterator[Weight]:
         for level, place in self.by_name.items():

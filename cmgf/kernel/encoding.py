@@ -70,6 +70,13 @@ def encode_dense(
     if encoding.has_intercept:
         inputs[0], is_unusual = 1.0, encoding.limits[0] < 1
     for column in range(cells.width):
+        if column >= encoding.first_late:
+            if math.isnan(row[column]):
+                continue
+            place = encoding.missing_places[column]
+            if place >= 0:
+                inputs[place] = 1.0
+                is_unusual |= encoding.limits[place] < 1
         place, value = _entry(encoding, column, row[column])
         if place >= 0:
             inputs[place] = _standardised(encoding, place, value)
@@ -104,7 +111,7 @@ def encode_sparse(
     """List row t's non-zero inputs in the workspace. Returns what `encode_dense` does first."""
     first, length = _span(cells, t)
     count, unseen = len(encoding.centred), 0
-    if count + length >= len(work.places):
+    if count + length + len(encoding.late_origins) >= len(work.places):
         return REFUSED
     for index in range(count):
         work.places[index], work.magnitudes[index] = encoding.centred[index], 0.0
@@ -120,7 +127,13 @@ def encode_sparse(
         column = columns[cell] if len(cells.starts) else cell
         if not 0 <= column < cells.width:
             return REFUSED
+        is_late = column >= encoding.first_late
+        if is_late and math.isnan(values[cell]):
+            continue
         place, value = _entry(encoding, column, values[cell])
+        if is_late and encoding.missing_places[column] >= 0:
+            count = _list_input(encoding, table, work, count, encoding.missing_places[column], 1.0)
+            value -= encoding.late_origins[column - encoding.first_late]
         if place >= 0 and value:
             count = _list_input(encoding, table, work, count, place, value)
         elif place == REFUSED or (place < 0 and watching):

@@ -60,7 +60,9 @@ class Encoding(Struct):
     has_intercept: int
     size: int  # the places in a block
     number_places: Indices  # by column; empty for an array, whose columns follow the intercept
-    missing_places: Indices
+    missing_places: Indices  # from `first_late` on, the place that a present number also has
+    first_late: int  # from this column on, a missing cell adds nothing
+    late_origins: Vector  # by late column, what a compact belief takes from its numbers
     grouped: Indices  # the columns that are GROUPED
     unseen: Vector  # by column, a new level's variance over that of any other new weight
     centred: Indices  # the places of `centres`, for a compact belief; a dense one has them all

@@ -11,9 +11,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from cmgf.arrays import Array3, Indices, Matrix
+from cmgf.arrays import Array3, Floats, Indices, Matrix
 from cmgf.kernel import layout
 from cmgf.kernel.buffers import NO_MATRIX, NO_VECTOR
+from cmgf.learning.blocks import Reblocking
 from cmgf.learning.factors import Dense, RowsFactor
 from cmgf.learning.prior import Independent
 from refimpl import Belief, Gaussian, SquareRootGaussian
@@ -25,6 +26,11 @@ _MOST_NOTED = 1 / 8
 def positions(blocks: int, places: Indices, size: int) -> Indices:
     """Where the weights at some places are in the whole belief, block by block."""
     return (size * np.arange(blocks)[:, None] + places).ravel()
+
+
+def squared_up(roots: Floats) -> Floats:
+    """A square G with G G' = R R', for each wide matrix R in the last two axes."""
+    return np.asarray(np.linalg.qr(roots.mT, "r")).mT
 
 
 @dataclass(eq=False)
@@ -43,6 +49,14 @@ class Beliefs(ABC):
     @abstractmethod
     def extended(self, variances: Matrix) -> Self:
         """With more places in each block, whose weights have mean 0 and `variances` by member."""
+
+    @abstractmethod
+    def taken(self, places: Indices) -> Self:
+        """The marginal beliefs about only these places of each block, in this order."""
+
+    @abstractmethod
+    def reblocked(self, change: Reblocking, prior: Independent) -> Self:
+        """With more classes, at their part of a `prior` that is given as for `restarted`."""
 
     @abstractmethod
     def restarted(self, prior: Independent) -> Self:
@@ -110,6 +124,22 @@ class DenseBeliefs(Beliefs):
             np.sqrt(variances) if self.is_root else variances, self.blocks
         )
         return replace(self, means=means.reshape(matrices.shape[:2]), matrices=matrices)
+
+    def taken(self, places: Indices) -> Self:
+        at = positions(self.blocks, places, self.means.shape[1] // self.blocks)
+        rows = self.matrices[:, at]
+        matrices = squared_up(rows) if self.is_root else rows[..., at]
+        return replace(self, means=self.means[:, at].copy(), matrices=matrices.copy())
+
+    def reblocked(self, change: Reblocking, prior: Independent) -> Self:
+        identity = np.eye(prior.means.shape[1])
+        loadings = np.kron(change.loadings, identity)
+        untold = np.sqrt(prior.variances).reshape(-1, 1) * np.kron(change.untold, identity)
+        if self.is_root:
+            matrices = np.array([np.hstack([loadings @ root, untold]) for root in self.matrices])
+        else:
+            matrices = loadings @ self.matrices @ loadings.T + untold @ untold.T
+        return type(self)(change.blocks, self.means @ loadings.T, matrices, self.is_root)
 
     def restarted(self, prior: Independent) -> Self:
         member = Gaussian(prior.means.ravel(), np.diag(prior.variances.ravel()))

@@ -46,7 +46,8 @@ def encoding_of(
     encoder, scaling, units = state.encoder, state.scaling, units or state.units
     is_automatic, prior = state.options.is_automatic, state.prior
     grouped = np.array(encoder.grouped_columns, np.int64)
-    common = encoder.has_intercept, encoder.size, *encoder.layout, grouped
+    late = encoder.first_late, state.late_origins
+    common = encoder.has_intercept, encoder.size, *encoder.layout, *late, grouped
     inverse_reaches = is_automatic / scaling.reach
     if encoder.is_compact:
         centring = units.places, units.centre, units.inverse, units.middle, inverse_reaches
@@ -102,7 +103,8 @@ def filter_loop(state: State) -> Loop:
 def dimensions_of(state: State, drift: Drift, longest: int, rows: int) -> Dimensions:
     """The workspace for up to so many `rows`, of which the `longest` has so many cells."""
     beliefs, size = state.beliefs, state.encoder.size
-    entries, members = 1 + longest + len(state.scaling.places), len(drift.rates)
+    entries = 1 + longest + len(state.scaling.places) + state.encoder.late
+    members = len(drift.rates)
     if isinstance(beliefs, GroupedBeliefs):
         return Dimensions(entries, size, 1, beliefs.blocks, members, is_joint=False)
     if not isinstance(beliefs, DenseBeliefs):
@@ -140,7 +142,7 @@ def sparse_design_of(state: State, cells: Coded) -> tuple[sparse.csr_array, Vect
     """The same for a compact belief, whose magnitudes are taken as they are."""
     assert isinstance(state.beliefs, CompactBeliefs)
     count, rows, encoding = cells.shape[0], cells_of(cells), encoding_of(state, counting=False)
-    most = len(rows.values) + count * (1 + len(state.scaling.places))
+    most = len(rows.values) + count * (1 + len(state.scaling.places) + state.encoder.late)
     inputs = layout.Cells(
         0, np.empty(most), np.empty(most, np.int64), np.zeros(count + 1, np.int64)
     )

@@ -31,12 +31,13 @@ class Category(NamedTuple):
 
     places: Indices
     rows: Vector
+    dropped: float  # the rows of the levels that a saved model has left out, whose weights are 0
 
     @property
     def shares(self) -> Vector:
         """Each level's share of the rows. Files from before they were counted get equal ones."""
         rows = self.rows if self.rows.any() else np.ones(len(self.rows))
-        return rows / rows.sum()
+        return rows / (rows.sum() + self.dropped)
 
 
 def categories(state: State) -> dict[int, Category]:
@@ -48,7 +49,9 @@ def categories(state: State) -> dict[int, Category]:
     for column in sorted(encoder.categories):
         places = np.append(encoder.categories[column].places, encoder.layout.missing_places[column])
         places = places[places != UNSEEN]
-        found[column] = Category(places, frequencies[places])
+        found[column] = Category(
+            places, frequencies[places], state.sightings.dropped.get(column, 0.0)
+        )
     return found
 
 
@@ -77,7 +80,7 @@ class Centring:
         columns = {
             column: category
             for column, category in categories(state).items()
-            if column in references or not _has_hashed_levels(state, category)
+            if column in references or _is_in_every_row(state, column, category)
         }
         shift_of, origins = np.full(size, _NOTHING), []
         if state.encoder.has_intercept:
@@ -107,9 +110,13 @@ class Centring:
         return weights - weights.mean(axis=0) if self.over_classes else weights
 
 
-def _has_hashed_levels(state: State, category: Category) -> bool:
-    """Whether a row may have had a hashed weight. Other columns share those, so they stay put."""
-    return bool(state.encoder.hashed) and category.rows.sum() != state.count
+def _is_in_every_row(state: State, column: int, category: Category) -> bool:
+    """Whether each row has had one of the column's own weights. If not, they are left unshifted.
+
+    A late column's levels are measured from its absence, and other columns share hashed weights.
+    """
+    has_hashed = state.encoder.hashed and category.rows.sum() + category.dropped != state.count
+    return column < state.encoder.first_late and not has_hashed
 
 
 def reference_places(encoder: Encoder, reference: Mapping[str, object]) -> dict[int, int]:

@@ -7,12 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from cmgf.arrays import Array3, Floats, Indices, Matrix, Vector
+from cmgf.arrays import Array3, Array4, Floats, Indices, Matrix, Vector
 from cmgf.kernel import layout
 from cmgf.kernel.buffers import NO_ARRAY3, NO_INDICES, NO_MATRIX
 from cmgf.kernel.layout import FIRST_MEAN
 from cmgf.kernel.rescaling import rescaled
 from cmgf.learning.beliefs import Beliefs, undoing
+from cmgf.learning.blocks import Reblocking
 from cmgf.learning.prior import Independent
 from refimpl import LowRankGaussian
 
@@ -57,6 +58,10 @@ class CompactBeliefs(Beliefs):
                 best = np.sort(best[np.argsort(-counts[best], kind="stable")[:most]])
                 least = counts[best].min()
         return best
+
+    def _by_place(self, part: Matrix) -> Vector:
+        """A prior's means or variances, of which the last is that of all later places."""
+        return part[0, np.minimum(np.arange(len(self.table)), part.shape[1] - 1)]
 
     def _longer_table(self, rows: int) -> Matrix:
         table = aligned_zeros(len(self.table) + rows, self.table.shape[1])
@@ -136,6 +141,21 @@ class DiagonalBeliefs(CompactBeliefs):
     def extended(self, variances: Matrix) -> Self:
         new = replace(self, table=self._longer_table(variances.shape[1]), is_shared=False)
         new.stored_variances[..., len(self.table) :] = (variances - self.drifted[:, None])[:, None]
+        return new
+
+    def taken(self, places: Indices) -> Self:
+        table = aligned_zeros(len(places), self.table.shape[1])
+        table[:] = self.table[places]
+        listed = np.flatnonzero(np.isin(places, self.listed))
+        inflations = self.inflations[:, np.searchsorted(self.listed, places[listed])]
+        return type(self)(self.blocks, table, self.drifted.copy(), False, listed, inflations)
+
+    def reblocked(self, change: Reblocking, prior: Independent) -> Self:
+        variances = change.spreads(self.stored_variances, self._by_place(prior.variances))
+        statistics = self.table[:, :FIRST_MEAN]
+        new = self.of(statistics, change.means(self.means), variances, self.drifted.copy())
+        if len(self.listed):
+            new.listed, new.inflations = self.listed, change.spreads(self.inflations, 1.0)
         return new
 
     def restarted(self, prior: Independent) -> Self:
@@ -223,10 +243,35 @@ class LowRankBeliefs(CompactBeliefs):
             matrices=matrices.reshape(*matrices.shape[:2], -1),
         )
 
+    def _by_block(self) -> tuple[Array3, Array3, Array4]:
+        """The means, the diagonals and the factors, with (blocks, places) as their last axes."""
+        shape = self.blocks, len(self.table)
+        matrices = self.matrices.reshape(*self.matrices.shape[:2], *shape)
+        return self.means.reshape(-1, *shape), matrices[:, 0], matrices[:, 1 : 1 + self.rank]
+
+    def _holding(self, table: Matrix, means: Array3, diagonals: Array3, factors: Array4) -> Self:
+        """The inverse of `_by_block`."""
+        new = replace(self.of(table, means, diagonals, self.rank), drifted=self.drifted.copy())
+        new.matrices[:, 1 : 1 + self.rank] = factors.reshape(len(means), self.rank, -1)
+        return new
+
+    def taken(self, places: Indices) -> Self:
+        means, diagonals, factors = self._by_block()
+        # The precision is I + F F', whose Schur complement has the same form.
+        lost = np.delete(factors, places, axis=-1).reshape(len(means), self.rank, -1)
+        roots = np.linalg.cholesky(np.eye(self.rank) + lost @ lost.mT)
+        kept = np.linalg.solve(roots, factors[..., places].reshape(len(means), self.rank, -1))
+        return self._holding(self.table[places], means[..., places], diagonals[..., places], kept)
+
+    def reblocked(self, change: Reblocking, prior: Independent) -> Self:
+        means, diagonals, factors = self._by_block()
+        fresh = self._by_place(prior.variances) + self.drifted[:, None, None]
+        diagonals, factors = change.spreads(diagonals, fresh), change.contrasts @ factors
+        return self._holding(self.table, change.means(means), diagonals, factors)
+
     def restarted(self, prior: Independent) -> Self:
         shape = len(self.means), self.blocks, len(self.table)
-        at = np.minimum(np.arange(len(self.table)), prior.means.shape[1] - 1)
-        means, variances = (np.broadcast_to(part[0, at], shape) for part in prior)
+        means, variances = (np.broadcast_to(self._by_place(part), shape) for part in prior)
         return self.of(self.table, means, variances, self.rank)
 
     def recentred(self, places: Indices, shifts: Vector, growths: Vector, priors: Vector) -> Self:

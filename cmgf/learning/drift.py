@@ -51,7 +51,7 @@ class Rates(NamedTuple):
         if self.columns is None:
             return np.ones(encoder.size)
         by_column, by_place = self.of_columns(encoder), np.zeros(encoder.size)
-        for term in (encoder.numbers, encoder.missing):
+        for term in (encoder.numbers, encoder.missing, encoder.present):
             by_place[term.places] = by_column[term.columns]
         for column, levels in encoder.levels.items():
             by_place[levels.places] = by_column[column]

@@ -68,7 +68,8 @@ class EventBuffers:
 
     def suit(self, state: State, longest: int) -> bool:
         """Whether these serve a later state, whose longest row has had so many cells."""
-        return self.reader.encoder is state.encoder and longest <= self.longest
+        has_blocks = self.records.expected.shape[1] == state.response.blocks
+        return self.reader.encoder is state.encoder and has_blocks and longest <= self.longest
 
     def workspace(self, state: State, drift: Drift) -> layout.Workspace:
         dimensions = dimensions_of(state, drift, self.longest, 1)

@@ -80,7 +80,7 @@ class Lagged:
         """The cells without the numbers that the copy has no column for."""
         encoder = self.state.encoder
         if cells.shape[1] > encoder.width:
-            return cells[:, : encoder.width]
+            cells = cells[:, : encoder.width]
         if encoder.is_compact or UNSEEN not in encoder.layout.number_places:
             return cells
         return cells * (encoder.layout.number_places != UNSEEN)

@@ -1,27 +1,30 @@
 """The one road from a user's table to rows that a learner can absorb or predict."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import column_or_1d
 
 from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table, read_table
+from cmgf.features.growing import grown, new_columns
 from cmgf.features.reading import Reading
+from cmgf.learning.arrivals import Arrivals, Late, LateError, rows_of_new_blocks
 from cmgf.learning.compacting import make_compact
 from cmgf.learning.drift import check_named_rates
 from cmgf.learning.grouped.regrouping import Crowding, regroup
 from cmgf.learning.learner import Learner
+from cmgf.learning.new_classes import add_classes
 from cmgf.learning.options import Options
 from cmgf.learning.rows import dense_parts
 from cmgf.learning.validation import RowOptions, checked_rows
-from cmgf.limits import MAX_SPARSE_WEIGHTS, MAX_WEIGHTS
+from cmgf.limits import MAX_LATE_COLUMNS, MAX_SPARSE_WEIGHTS, MAX_WEIGHTS
 from cmgf.responses.base import Response
 from cmgf.responses.classes import Classes
+from cmgf.responses.column import target_column
 from cmgf.responses.labels import Label, Labels, distinct
 from cmgf.responses.table import is_same_family
 from refimpl import InputError, LimitError
@@ -48,6 +51,7 @@ class Intake:
     is_closed: bool = False  # whether the rows have been read before, and so bring no new term
     has_read: bool = False  # whether rows are waiting that hold the learner's terms
     reading: Reading = field(default_factory=Reading)  # of a new learner's columns
+    late: Late | None = None  # what the rows are known to bring after their first batch
 
     def __post_init__(self) -> None:
         if self.draft is None:
@@ -77,40 +81,86 @@ class Intake:
         """Take the classes from every batch's y, and return them."""
         found: set[Label] = set()
         for batch in batches:
-            found.update(distinct(self._column(batch["y"]))[0])
+            found.update(distinct(target_column(batch["y"], self.owner))[0])
             self.response = Classes(Labels.of(found, declared=False))
         return found
 
     def read(self, batches: Batches, classes: ArrayLike | None) -> Iterator[Rows]:
         """The `pieces` of each batch. A dense learner's come dense."""
+        batches = iter(batches)
         for batch in batches:
             given = {name: value for name, value in batch.items() if name not in ("X", "y")}
             table = read_table(batch["X"])
-            for rows in self.pieces(table, batch["y"], classes, given, self.options.drifts):
-                yield from [rows] if self.is_compact else dense_parts(rows)
+            try:
+                for rows in self.pieces(table, batch["y"], classes, given, self.options.drifts):
+                    yield from [rows] if self.is_compact else dense_parts(rows)
+            except LateError as error:
+                raise LateError(self._all_late(error.late, batches, classes)) from None
+
+    def _all_late(self, late: Late, batches: Batches, classes: ArrayLike | None) -> Late:
+        """With all that the remaining batches bring, so that one new start is enough."""
+        encoder, response = self.learner.state.encoder.with_columns(late.columns), late.response
+        reading = encoder.reading
+        for batch in batches:
+            table = read_table(batch["X"])
+            reading = reading.after(table)
+            encoder = encoder.with_columns(new_columns(encoder, reading.applied(table)))
+            response = response.coded(target_column(batch["y"], self.owner), classes)[0]
+        return Late((encoder.names or ())[encoder.first_late :], response)
 
     def pieces(
         self, table: Table, y: object, classes: ArrayLike | None, given: RowOptions, in_order: bool
     ) -> Iterator[Rows]:
-        """The validated batch. The learner gains its new terms, and the response its new class.
+        """The validated batch. The learner gains its new terms, columns and classes.
 
-        Rows that are to be learnt `in_order` are cut where a column becomes grouped, so that the
-        result does not depend on the batches. Each piece must be learnt before the next is taken.
+        Rows that are to be learnt `in_order` are cut where the learner changes, so that the result
+        does not depend on the batches. Each piece must be learnt before the next is taken.
         """
-        self.response, codes = self.response.coded(self._column(y), classes)
+        y, before = target_column(y, self.owner), self.late.response if self.late else self.response
+        final, codes = before.coded(y, classes)
+        new_blocks = rows_of_new_blocks(before, final, codes)
+        # Classes that come in order are taken up row by row, unless they were declared.
+        is_gradual = in_order and any(new_blocks)
+        self.response = before.coded(y[: new_blocks[0]], None)[0] if is_gradual else final
         table = self._judged(table)
-        state = self.learner.state
-        state.response = self.response
-        is_sparse, table = table.is_sparse, aligned(state.encoder, table, self.owner)
-        rows = checked_rows(self.response, table.cells, codes, given)
+        learner, known = self.learner, self.learner.state.encoder
+        if learner.state.response.blocks == final.blocks:
+            new_blocks = []
+        if self.late:
+            known = learner.state.encoder = known.with_columns(self.late.columns)
+        coming = new_columns(known, table)
+        if self.has_read and not in_order and (coming or new_blocks):
+            raise LateError(Late((*(known.names or ())[known.first_late :], *coming), final))
+
+        widest = known.with_columns(coming)
+        is_sparse, table = table.is_sparse, aligned(widest, table, self.owner)
+        rows = checked_rows(final, table.cells, codes, given)
         if self.options.drifts:
-            state.clock, gaps = state.clock.advanced(given.get("times"), len(rows))
+            learner.state.clock, gaps = learner.state.clock.advanced(given.get("times"), len(rows))
             rows = replace(rows, gaps=gaps)
-        while in_order and (cut := self._first_cut(table)) < len(table):
-            first, table = table.cut(cut)
-            yield self._coded(first, rows[:cut], is_sparse)
-            rows = rows[cut:]
-        yield self._coded(table, rows, is_sparse)
+        arrivals, start = Arrivals(list(coming.values()), new_blocks), 0
+        learner.final_response = final if new_blocks else None
+        while in_order and len(table) > 1:
+            self._admit(widest, known.width + arrivals.columns_before(start + 1))
+            end = arrivals.end_of_piece(learner, table, start)
+            if end == len(y):
+                break
+            self._admit(widest, known.width + arrivals.columns_before(end))
+            (first, table), piece = table.cut(end - start), rows[start:end]
+            if self.response is not final:
+                self.response, own_codes = self.response.coded(y[start:end], classes)
+                piece = replace(piece, y=own_codes)
+            yield self._coded(first, piece, is_sparse)
+            start = end
+        self._admit(widest, widest.width)
+        self.response, learner.final_response = final, None
+        yield self._coded(table, rows[start:] if start else rows, is_sparse)
+
+    def _admit(self, widest: Encoder, width: int) -> None:
+        """Give the learner so many of the columns of the `widest` encoder that it will have."""
+        state = self.learner.state
+        if widest.names and width > state.encoder.width:
+            state.encoder = state.encoder.with_columns(widest.names[state.encoder.width : width])
 
     def _judged(self, table: Table) -> Table:
         """The table as the learner reads it. The first table with any rows starts the learner."""
@@ -125,19 +175,11 @@ class Intake:
             state.encoder = replace(state.encoder, reading=reading)
         return table
 
-    def _first_cut(self, table: Table) -> int:
-        """How many of a table's rows to code at once. Only the first may need new groups."""
-        state, upkeep = self.learner.state, self.learner.upkeep
-        if self.is_compact or not table.levels or len(table) < 2:
-            return len(table)
-        cut = max(Crowding(state, table).first_row(), 1)
-        if state.encoder.groups and upkeep.history is not None:
-            # The first tunings are far quicker without the levels of all the rows to come.
-            return min(cut, upkeep.next_tuning - state.count)
-        return cut
-
     def _coded(self, table: Table, rows: Rows, is_sparse: bool) -> Rows:
         """The table's rows with coded cells, once the learner has their terms."""
+        learner, width = self.learner, self.learner.state.encoder.width
+        if table.cells.shape[1] > width:
+            table = replace(table, cells=table.cells[:, :width], names=learner.state.encoder.names)
         encoder = self._grown(table, is_sparse)
         if not encoder.total_size:
             raise InputError("there is nothing to fit: X has no cells, and fit_intercept is False")
@@ -145,39 +187,33 @@ class Intake:
             raise InputError("it has changed since it was first read")
         check_named_rates(self.options, encoder)
         rows = replace(rows, inputs=encoder.coded(table))
-        self.learner.grow(encoder, rows.inputs)
+        learner.grow(encoder, rows.inputs)
+        if self.response.blocks > learner.state.response.blocks:
+            add_classes(learner, self.response, rows.inputs)
+        learner.state.response = self.response
         return rows
-
-    def _column(self, y: object) -> np.ndarray:
-        if y is None:
-            raise InputError(f"{self.owner} requires y to be passed, but the target y is None")
-        if isinstance(y, np.ma.MaskedArray):
-            y = np.ma.filled(y.astype(object), np.nan)
-        if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c":
-            return y
-        try:
-            return column_or_1d(y, warn=True)
-        except ValueError as error:
-            raise InputError(str(error)) from None
 
     def _grown(self, table: Table, is_sparse: bool) -> Encoder:
         """The encoder with the table's terms. Here the learner changes its form, if it is to."""
         state, blocks = self.learner.state, self.response.blocks
         if not self.is_compact:
             width, covariance = state.encoder.width, self.options.covariance
-            widens = is_sparse and len(state.encoder.numbers.columns) < width
-            is_wide = self.is_too_wide or (widens and width * blocks > MAX_SPARSE_WEIGHTS)
-            if covariance in ("dense", "grouped") or state.encoder.groups:
+            widens = len(state.encoder.numbers.columns) < width or blocks > state.response.blocks
+            is_wide = self.is_too_wide or (
+                is_sparse and widens and width * blocks > MAX_SPARSE_WEIGHTS
+            )
+            has_many_keys = state.encoder.late * math.isqrt(self.options.members) > MAX_LATE_COLUMNS
+            if covariance in ("dense", "grouped") or (state.encoder.groups and not has_many_keys):
                 return self._correlated_encoder(table)
-            if covariance == "auto" and not is_wide and width <= MAX_WEIGHTS:
+            if covariance == "auto" and not (is_wide or has_many_keys) and width <= MAX_WEIGHTS:
                 with suppress(LimitError):
                     return self._correlated_encoder(table)
-            if state.encoder.groups:
+            if state.encoder.groups and not has_many_keys:
                 return self._correlated_encoder(table)  # which names the limit
             make_compact(self.learner)
         if state.encoder.names is None:
             self._check_compact(state.encoder.has_intercept + state.encoder.width)
-        encoder = state.encoder.grown(table)
+        encoder = grown(state.encoder, table)
         self._check_compact(encoder.size)
         return encoder
 
@@ -188,7 +224,7 @@ class Intake:
             new = [column for column in self.grouped if column not in state.encoder.grouped_columns]
             if new or not state.encoder.groups:
                 regroup(self.learner, new)
-        if (columns := Crowding(state, table).columns()) is not None:
+        if (columns := Crowding(state, table, self.response.blocks).columns()) is not None:
             regroup(self.learner, columns)
         return dense_encoder(state.encoder, table, self.response.blocks, self.options.members)
 
@@ -213,9 +249,9 @@ def dense_encoder(encoder: Encoder, table: Table, blocks: int, members: int) -> 
     coming = {column: coming[column] for column in coming.keys() - set(encoder.grouped_columns)}
     # Checked once before a million levels are given names.
     check_dense(encoder, blocks, sum(coming.values()) if encoder.names else encoder.width, coming)
-    grown = encoder.grown(table)
-    check_room(grown, blocks, members)
-    return grown
+    longer = grown(encoder, table)
+    check_room(longer, blocks, members)
+    return longer
 
 
 def check_room(encoder: Encoder, blocks: int, members: int) -> None:

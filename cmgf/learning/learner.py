@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmgf.arrays import Matrix, Vector
+from cmgf.arrays import Indices, Matrix, Vector
 from cmgf.features.encoder import Coded, Encoder
 from cmgf.features.quantiles import NumberStats
 from cmgf.kernel.buffers import longest_row
@@ -57,6 +57,8 @@ class Learner:
     _buffers: EventBuffers | None = None
     _longest_row: int = 0
     _has_weights: bool = False
+    # While a batch brings new classes, the response that it will end with.
+    final_response: Response | None = None
 
     @classmethod
     def starting(
@@ -132,19 +134,45 @@ class Learner:
         """Give the encoder's new weights their prior. `cells` are the rows that brought them."""
         state, old = self.state, self.state.encoder
         state.encoder = encoder
+        if encoder.is_compact and encoder.late:
+            self._start_origins(old, cells)
         if new := encoder.size - old.size:
-            variances = np.full((len(state.noises), new), state.prior.of_new_weight)
-            if encoder.is_compact:
-                drift = self.upkeep.drift(state)
-                variances += drift.rates[:, None] * drift.elapsed
-            else:
+            if not encoder.is_compact:
                 self._start_columns(cells)
-                variances[:] = state.prior.of_new_levels(encoder.level_columns()[old.size :])
-            state.beliefs = state.beliefs.extended(variances)
+            state.beliefs = state.beliefs.extended(self.new_variances(new))
             self.upkeep.grow(state)
+        if old.hashed and encoder.hashed and new:
+            self._move_buckets(old.hashed.start, new)
         if encoder.groups and old.groups and encoder.groups is not old.groups:
             columns = encoder.groups.columns_since(old.groups)
             state.beliefs = state.grouped.with_levels(state.prior.of_new_levels(columns))
+
+    def new_variances(self, count: int) -> Matrix:
+        """By member, the variances with which so many of the encoder's last places start."""
+        state = self.state
+        variances = np.full((len(state.noises), count), state.prior.of_new_weight)
+        if state.encoder.is_compact:
+            drift = self.upkeep.drift(state)
+            return variances + drift.rates[:, None] * drift.elapsed
+        variances[:] = state.prior.of_new_levels(state.encoder.level_columns()[-count:])
+        return variances
+
+    def _move_buckets(self, start: int, distance: int) -> None:
+        """Put the belief's last places before the buckets, which were at `start`."""
+        state = self.state
+        order = np.arange(state.encoder.size)
+        order[start:] = np.roll(order[start:], distance)
+        state.beliefs = state.beliefs.taken(order)
+        self.upkeep = self.upkeep.moved(state.encoder, state.encoder, np.argsort(order))
+
+    def _start_origins(self, old: Encoder, cells: Coded) -> None:
+        """Measure each new late number of a compact belief from its first value."""
+        state, encoder = self.state, self.state.encoder
+        origins = np.append(state.late_origins, np.zeros(encoder.late - len(state.late_origins)))
+        if state.options.is_automatic:
+            columns = encoder.present.columns[len(old.present.columns) :]
+            origins[columns - encoder.first_late] = _first_values(cells, columns)
+        state.late_origins = origins
 
     def _start_columns(self, cells: Coded) -> None:
         """Centre each new numeric column on its first value."""
@@ -152,12 +180,8 @@ class Learner:
         known, count = len(state.scaling.places), len(numbers.columns)
         if known == count:
             return
-        firsts = np.zeros(count - known)
-        if cells.shape[0]:
-            rows = cells if state.encoder.names else cells[:1]
-            rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-            new = rows[:, numbers.columns[known:]]
-            firsts = new[np.isnan(new).argmin(axis=0), np.arange(len(firsts))]
+        rows = cells if state.encoder.names else cells[:1]
+        firsts = _first_values(rows, numbers.columns[known:])
         state.stats = state.stats.beside(NumberStats.empty(len(firsts)))
         centres = firsts * state.encoder.has_intercept
         state.scaling = state.scaling.extended(numbers.places[known:], centres)
@@ -173,6 +197,8 @@ class Learner:
             for chunk in self._chunks(rows):
                 at, done = slice(done, done + len(chunk)), done + len(chunk)
                 self._learn_chunk(chunk, Outcome(*(part[at] for part in outcome)), helper)
+        if self.final_response:
+            return outcome._replace(expected=self.final_response.adopted(expected, state.response))
         return outcome
 
     def _chunks(self, rows: Rows) -> Iterator[Rows]:
@@ -257,7 +283,8 @@ class Learner:
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         if len(state.stats):
             state.count_numbers(rows.inputs, weights)
-        if state.encoder.levels or len(state.encoder.missing.columns):
+        state.sightings = state.sightings.updated(state.encoder, rows.inputs, rows.weights)
+        if state.encoder.levels or state.encoder.late or len(state.encoder.missing.columns):
             counts = state.encoder.counted(rows.inputs, weights)
             counts[: len(state.counts)] += state.counts
             state.counts = counts
@@ -301,3 +328,11 @@ class Learner:
             self.events = Events(state, model, drift, self._buffers, room, self._has_weights)
             self.events.follow(self.feedback, upkeep.pace)
         return self.events
+
+
+def _first_values(cells: Coded, columns: Indices) -> Vector:
+    """The first number in each of some columns, or 0 if it has none."""
+    if not cells.shape[0]:
+        return np.zeros(len(columns))
+    values = (cells if isinstance(cells, np.ndarray) else cells.toarray())[:, columns]
+    return np.nan_to_num(values[np.isnan(values).argmin(axis=0), np.arange(len(columns))])

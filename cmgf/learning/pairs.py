@@ -75,7 +75,7 @@ def joint_predictors(state: State, drift: Drift, pair: Pair) -> Joint:
     for line, row in zip(inputs, rows, strict=True):
         line[weights.at(np.array(list(row.values), np.int64))] = list(row.values.values())
     for column, category in categories(state).items():
-        if column in pair.left_out:
+        if column in pair.left_out and column < state.encoder.first_late:
             inputs[:, category.places] = category.shares
     inputs = _DIFFERENCE_AND_BASELINE @ inputs
 
@@ -108,6 +108,8 @@ def _inputs(state: State, table: Table, left_out: set[int]) -> _Inputs:
     centres = _centres(state)
     for column, (number, missing) in enumerate(np.transpose(encoder.layout).tolist()):
         cell, level, indicator = float(table.cells[0, column]), None, None
+        if column >= encoder.first_late and np.isnan(cell):
+            continue
         if column in left_out:
             cell = centres[number]
         elif np.isnan(cell):
@@ -118,6 +120,8 @@ def _inputs(state: State, table: Table, left_out: set[int]) -> _Inputs:
         elif column in table.levels:
             level = table.levels[column][int(cell)]
             indicator = encoder.place(column, level)
+        elif column >= encoder.first_late:
+            indicator = missing
         if number >= 0:
             row.values[number] = cell
         if indicator == UNSEEN:

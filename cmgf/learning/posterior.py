@@ -95,10 +95,12 @@ def group_sds(state: State) -> dict[str, float]:
         return {}
     belief = uncentred(state, np.arange(len(state.frequencies())))
     squares = (belief.mean**2 + belief.variances).reshape(state.response.blocks, -1)
-    return {
-        state.encoder.column_name(column): float(np.sqrt(squares[:, category.places].mean()))
-        for column, category in columns.items()
-    }
+    sds = {}
+    for column, category in columns.items():
+        own, (of_new,) = squares[:, category.places], state.prior.of_new_levels(np.array([column]))
+        # A saved model may have dropped every level of a column.
+        sds[state.encoder.column_name(column)] = float(np.sqrt(own.mean() if own.size else of_new))
+    return sds
 
 
 def noise(state: State) -> float:

@@ -10,6 +10,7 @@ from cmgf.features.encoder import Roles
 from cmgf.features.terms import INDICATORS, INTERCEPTS, LEVELS, NO_COLUMN
 from cmgf.kernel.buffers import NO_MATRIX
 from cmgf.learning import shrinkage
+from cmgf.learning.blocks import Reblocking
 from refimpl import SquareRootGaussian
 from refimpl.beliefs.whitened import Whitened
 
@@ -101,6 +102,20 @@ class Prior:
         means, variances = self._standard(roles)
         return replace(
             self, means=means[:, order], variances=variances[:, order], ordinary=ordinary
+        )
+
+    def reblocked(self, roles: Roles, change: Reblocking) -> Self:
+        """The prior with more classes, whose weights have the variance of their column or kind."""
+        untuned = replace(self, means=NO_MATRIX, variances=NO_MATRIX, ordinary=0)
+        if not self.means.size:
+            return replace(untuned, blocks=change.blocks)
+        means, variances = self._standard(roles)
+        return replace(
+            self,
+            blocks=change.blocks,
+            means=change.means(means),
+            variances=change.spreads(variances, untuned._standard(roles).variances[0]),
+            ordinary=roles.ordinary,
         )
 
     def untuned(self) -> Self:

@@ -11,11 +11,12 @@ from typing import Self
 
 import numpy as np
 
+from cmgf.arrays import Indices
 from cmgf.features.scaling import Scaling
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Learnt, designed, matcher
+from cmgf.learning.blocks import Reblocking, relabelled
 from cmgf.learning.retuning import Retuning
-from cmgf.learning.rows import widened
 from cmgf.learning.sampling_error import SamplingError, extended, within_prior
 from cmgf.learning.state import State
 from cmgf.learning.watch import Watch, reach_after
@@ -72,13 +73,31 @@ class Replay(Retuning):
     def grow(self, state: State) -> None:
         super().grow(state)
         if self.memory:
-            self.memory = self.memory.with_inputs(partial(widened, width=state.encoder.width))
+            self.memory = self.memory.with_inputs(state.widened)
         if self.watch:
             self.watch = replace(self.watch, mean=extended(state, self.watch.mean))
         if self.error:
             self.error = self.error.extended(state)
         if self.inherited_error:
             self.inherited_error = self.inherited_error.extended(state)
+
+    def reblocked(self, state: State, change: Reblocking, codes: Indices) -> Self:
+        """No site so far allows for a new class, so a revision follows its first row."""
+        memory, errors = self.memory, (self.error, self.inherited_error)
+        if memory:
+            changed = partial(_reblocked, change, codes)
+            older, arrivals = memory.older and changed(memory.older), map(changed, memory.arrivals)
+            memory = replace(memory, older=older, arrivals=tuple(arrivals))
+        error, inherited = (each and each.reblocked(change) for each in errors)
+        return replace(
+            super().reblocked(state, change, codes),
+            memory=memory,
+            error=error,
+            inherited_error=inherited,
+            watch=None,
+            deadline=state.count,
+            next_tuning=state.count + 1,
+        )
 
     def reveal(self, state: State, row: Rows) -> None:
         units = state.units
@@ -183,6 +202,25 @@ class Replay(Retuning):
             self.error = self.error.mapped(matrix)
         if self.inherited_error:
             self.inherited_error = self.inherited_error.mapped(matrix)
+
+
+def _reblocked(change: Reblocking, codes: Indices, sample: Sample) -> Sample:
+    """The sample with the same sites, as factors in the predictors of more classes."""
+    count, contrasts, loadings = len(sample), change.contrasts, change.loadings
+    square = count, contrasts.shape[1], contrasts.shape[1]
+
+    def mapped(sites: Site) -> Site:
+        precisions = contrasts @ sites.precision.reshape(square) @ contrasts.T
+        return Site(precisions, sites.shift.reshape(square[:2]) @ contrasts.T)
+
+    return replace(
+        sample,
+        rows=relabelled(sample.rows, codes),
+        sites=mapped(sample.sites),
+        noises=mapped(sample.noises),
+        arrears=mapped(sample.arrears),
+        cavity_variances=loadings @ sample.cavity_variances.reshape(square) @ loadings.T,
+    )
 
 
 def _is_wide(state: State) -> bool:

@@ -8,7 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from cmgf.arrays import Floats, Matrix
+from cmgf.arrays import Floats, Indices, Matrix
+from cmgf.learning.beliefs import squared_up
+from cmgf.learning.blocks import Reblocking
 from cmgf.learning.factors import Dense
 from cmgf.learning.state import State
 from refimpl import Belief, Gaussian, SquareRootGaussian
@@ -50,6 +52,20 @@ class SamplingError:
         """The error once each row's inputs have been multiplied by `matrix`."""
         by_block = self.root.reshape(-1, len(matrix), len(self.root))
         return type(self)((matrix @ by_block).reshape(self.root.shape))
+
+    def reblocked(self, change: Reblocking) -> Self:
+        """The error with more classes, of which no row has said anything."""
+        by_block = self.root.reshape(change.contrasts.shape[1], -1)
+        rows = (change.contrasts @ by_block).reshape(-1, len(self.root))
+        return type(self)(np.pad(rows, ((0, 0), (0, len(rows) - len(self.root)))))
+
+    def taken(self, belief: Dense, kept: Indices) -> Self:
+        """The error that moves the mean of the belief's marginal over some weights as this does."""
+        root = belief.covariance_root()
+        marginal = squared_up(root[kept])
+        moves = root[kept] @ (root.T @ self.root)
+        gradients = solved(marginal.T, solved(marginal, moves))
+        return type(self)(squared_up(gradients))
 
     def extended(self, state: State) -> Self:
         """The error with the state's new weights, of which no row has said anything."""

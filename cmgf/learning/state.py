@@ -18,6 +18,8 @@ from cmgf.learning.compact import CompactBeliefs
 from cmgf.learning.grouped.beliefs import GroupedBeliefs
 from cmgf.learning.options import Options
 from cmgf.learning.prior import Independent, Prior
+from cmgf.learning.rows import widened
+from cmgf.learning.sightings import Sightings
 from cmgf.responses.base import Response
 from refimpl import Family
 
@@ -50,6 +52,9 @@ class State:
     count: int = 0
     log_evidence: float = 0.0
     counts: Vector = field(default_factory=lambda: np.zeros(0))  # see `frequencies`
+    sightings: Sightings = field(default_factory=Sightings)
+    # By late column, what a compact belief measures its numbers from. Any other has its scaling.
+    late_origins: Vector = field(default_factory=lambda: np.zeros(0))
     wild_rows: int = 0  # those whose sites were tempered
     # How many more of them there may be before the scaling has to be looked at again.
     wild_allowance: Indices = field(default_factory=lambda: np.array([_FEWEST_WILD]))
@@ -119,6 +124,13 @@ class State:
         numbers = self.encoder.numbers
         return numbers.columns[np.searchsorted(numbers.places, self.scaling.places)]
 
+    def widened(self, cells: Coded) -> Coded:
+        """Coded cells with the columns that have come since: missing if named, and otherwise 0."""
+        width = self.encoder.width
+        if self.encoder.names is None or cells.shape[1] == width:
+            return widened(cells, width)
+        return np.hstack([cells, np.full((len(cells), width - cells.shape[1]), np.nan)])
+
     def count_numbers(self, cells: Coded, weights: Vector) -> None:
         """Add some rows to the statistics. A compact belief takes a missing number as a zero."""
         if not self.encoder.is_compact:
@@ -149,7 +161,7 @@ class State:
         return int(np.count_nonzero(has_moved))
 
     def frequencies(self) -> Vector:
-        """By place, the total weight of the rows that had each named level or missing cell."""
+        """By place, the total weight of the rows that had each named level or indicator."""
         counts = np.pad(self.counts, (0, self.encoder.named - len(self.counts)))
         return (
             np.append(counts, self.grouped.table[:, FREQUENCY]) if self.encoder.groups else counts

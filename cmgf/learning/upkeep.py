@@ -10,12 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from cmgf.arrays import Vector, first_true
+from cmgf.arrays import Indices, Vector, first_true
+from cmgf.features.encoder import Encoder
 from cmgf.kernel.layout import ABSORB, SCORE
 from cmgf.learning.binding import Batch, Learnt, encoding_of
+from cmgf.learning.blocks import Reblocking, relabelled
 from cmgf.learning.drift import Drift, Rates
 from cmgf.learning.noise import Recent
-from cmgf.learning.rows import joined, widened
+from cmgf.learning.rows import joined
 from cmgf.learning.state import State
 from refimpl.model.rows import Rows
 
@@ -43,7 +45,7 @@ class Upkeep(ABC):
     def keep(self, state: State, learnt: Learnt) -> None:
         """Keep what `tune` will need of rows that the state has just counted."""
         if self.history is not None:
-            self.history = joined([self.history, learnt.rows])
+            self.history = joined([self.whole_history(state), learnt.rows])
         elif state.count == len(learnt.rows):
             self.history = joined([learnt.rows])
 
@@ -51,10 +53,21 @@ class Upkeep(ABC):
         """A copy that holds no training row."""
         return replace(self, history=None, recent=None)
 
+    def moved(self, old: Encoder, new: Encoder, new_places: Indices) -> Self:
+        """A copy for the `new` encoder, in which the `old` one's weights have `new_places`."""
+        if self.history is None:
+            return replace(self)
+        cells = old.recoded(self.history.inputs, new, new_places)
+        return replace(self, history=replace(self.history, inputs=cells))
+
+    def reblocked(self, state: State, change: Reblocking, codes: Indices) -> Self:
+        """A copy for a state that has gained classes, in which the old ones have these `codes`."""
+        return replace(self, history=self.history and relabelled(self.history, codes))
+
     def whole_history(self, state: State) -> Rows:
         """The rows of the warm-up, with any columns that the model has gained since."""
         assert self.history is not None
-        return replace(self.history, inputs=widened(self.history.inputs, state.encoder.width))
+        return replace(self.history, inputs=state.widened(self.history.inputs))
 
     def filter_again(self, state: State) -> Learnt:
         """Put the beliefs back at the prior, and have them absorb the rows of the warm-up."""

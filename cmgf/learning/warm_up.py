@@ -6,16 +6,19 @@ this warm-up, the belief is carried over to each new scaling as well as its form
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from cmgf.arrays import Floats, Vector, first_true
+from cmgf.arrays import Floats, Indices, Vector, first_true
+from cmgf.features.encoder import Encoder
 from cmgf.features.quantiles import NumberStats
 from cmgf.features.scaling import Scaling
 from cmgf.features.terms import INDICATORS
 from cmgf.kernel.layout import ABSORB
 from cmgf.learning.binding import Batch, Learnt, design_of, encoding_of
+from cmgf.learning.blocks import Reblocking
 from cmgf.learning.compact import CompactBeliefs
 from cmgf.learning.drift import Drift, Rates
 from cmgf.learning.exchange import ROUNDS, Exchange
@@ -47,6 +50,12 @@ class WarmUp(Upkeep):
     @abstractmethod
     def _follow(self, state: State) -> None:
         """After the warm-up, bring the scaling up to date, and the beliefs with it."""
+
+    def moved(self, old: Encoder, new: Encoder, new_places: Indices) -> Self:
+        return replace(super().moved(old, new, new_places), lagged=None)
+
+    def reblocked(self, state: State, change: Reblocking, codes: Indices) -> Self:
+        return replace(super().reblocked(state, change, codes), lagged=None)
 
     def rates(self, state: State) -> Rates:
         return Rates.of(state.options, self.pace)
@@ -219,8 +228,11 @@ class CompactWarmUp(WarmUp):
         numbers, count = history.inputs, len(history)
         if not history.is_sparse:
             numbers = encoder.number_cells(numbers)
-            entries = count * encoder.width - np.count_nonzero(numbers == 0)
-            numbers = sparse.csr_array(np.nan_to_num(numbers))
+            is_late = encoder.numbers.columns >= encoder.first_late
+            entries = count * encoder.first_late - np.count_nonzero(numbers[:, ~is_late] == 0)
+            entries += np.count_nonzero(~np.isnan(history.inputs[:, encoder.first_late :]))
+            # A late column has an origin in place of a centre.
+            numbers = sparse.csr_array(np.nan_to_num(numbers) * ~is_late)
         else:
             entries = np.count_nonzero(numbers.data)
         if encoder.has_intercept:

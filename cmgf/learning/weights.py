@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from cmgf.arrays import Array3, Array4, Floats, Indices, Matrix, Vector
-from cmgf.kernel.layout import SHARED
+from cmgf.kernel.layout import MAGNITUDE, SHARED
 from cmgf.learning.beliefs import positions
 from cmgf.learning.centring import Centring
 from cmgf.learning.compact import CompactBeliefs, LowRankBeliefs
@@ -234,9 +234,19 @@ class DiagonalWeights(IndependentBlocks):
     @cached_property
     def _steps(self) -> Vector:
         """What each weight is divided by."""
-        if self.state.options.is_automatic:
-            return usual_steps(self.state, self.span)
-        return np.ones(len(self.span))
+        if not self.state.options.is_automatic:
+            return np.ones(len(self.span))
+        steps, (numbers, _, _) = usual_steps(self.state, self.span), self._late
+        # A late number that has never left its origin has no slope.
+        steps[numbers[self.beliefs.table[numbers, MAGNITUDE] == 0]] = np.inf
+        return steps
+
+    @cached_property
+    def _late(self) -> tuple[Indices, Indices, Vector]:
+        """The places of the late numbers and of their presence, and the numbers' origins."""
+        encoder, columns = self.state.encoder, self.state.encoder.present.columns
+        origins = self.state.late_origins[columns - encoder.first_late]
+        return encoder.layout.number_places[columns], encoder.present.places, origins
 
     @cached_property
     def _uncentring(self) -> Vector:
@@ -248,6 +258,8 @@ class DiagonalWeights(IndependentBlocks):
     def _in_users_units(self, weights: Array3) -> Array3:
         found = weights / self._steps[:, None]
         found[:, 0] += self._uncentring @ weights
+        numbers, presences, origins = self._late
+        found[:, presences] -= origins[:, None] * found[:, numbers]
         return found
 
     @property
@@ -258,10 +270,14 @@ class DiagonalWeights(IndependentBlocks):
     def variances(self) -> Matrix:
         variances = self._diagonal / self._steps / self._steps
         variances[:, 0] += self._diagonal @ self._uncentring**2
+        numbers, presences, origins = self._late
+        variances[:, presences] += origins**2 * variances[:, numbers]
         return variances
 
     def covariance_times(self, thin: Matrix) -> Array3:
         own = thin / self._steps[:, None] + np.outer(self._uncentring, thin[0])
+        numbers, presences, origins = self._late
+        own[numbers] -= (origins / self._steps[numbers])[:, None] * thin[presences]
         return self._in_users_units(self._diagonal[..., None] * own)
 
 

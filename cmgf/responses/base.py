@@ -59,6 +59,10 @@ class Response(ABC):
         """E[y] as users see it, from the kernel's (rows, blocks)."""
         return expected[:, 0]
 
+    def adopted(self, expected: Floats, earlier: "Response") -> Floats:
+        """The kernel's E[y] under a stream's `earlier` response, in this one's blocks."""
+        return expected
+
     def sizes(self, rows: Rows) -> Vector:
         """Each row's exposure or trials, or 1."""
         if rows.offsets is not None:

@@ -51,6 +51,17 @@ class Classes(Response):
         by_code = 1 - expected[:, 0], expected[:, 0]
         return np.stack([by_code[code] for code in self.labels.order], axis=1)
 
+    def adopted(self, expected: Floats, earlier: Response) -> Floats:
+        """A class that the `earlier` response lacked has a probability of 0."""
+        if earlier.blocks == self.blocks:
+            return expected
+        assert earlier.labels
+        if earlier.blocks == 1:
+            expected = np.hstack([1 - expected, expected])
+        chances = np.zeros((len(expected), self.blocks))
+        chances[:, earlier.labels.codes_in(self.labels)] = expected
+        return chances
+
     def level(self, target: ColumnStats) -> float:
         """The prior stays centred on even odds."""
         return 0.0

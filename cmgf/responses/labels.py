@@ -43,7 +43,7 @@ def distinct(y: np.ndarray) -> tuple[list[Label], Indices]:
 
 @dataclass(frozen=True, eq=False)
 class Labels(Cached):
-    """The labels, in the order of their codes, which never change."""
+    """The labels, in the order of their codes. Three or more are always sorted."""
 
     known: tuple[Label, ...]
     declared: bool
@@ -67,22 +67,34 @@ class Labels(Cached):
         """The labels after a batch, and its y as their codes."""
         found, index = distinct(y)
         stated = None if classes is None else cls.of(distinct(np.asarray(classes))[0], True)
-        if labels is None or not labels.known:
-            labels = stated or cls.of(found, False)
-        elif len(labels.known) == 1 and not labels.declared:
-            new = [each for each in (stated.known if stated else found) if each not in labels.codes]
-            cls.of([*labels.known, *new], False)
-            labels = cls((*labels.known, *new[:1]), stated is not None)
-        if stated and set(stated.known) != set(labels.known):
-            raise InputError(f"classes is {stated.known}, but the model has {labels.known}")
+        labels = labels or cls((), False)
+        if stated:
+            known = set(labels.known)
+            if not (known == set(stated.known) if labels.declared else known <= set(stated.known)):
+                raise InputError(f"classes is {stated.known}, but the model has {labels.known}")
+        if not labels.declared:
+            labels = labels._with(stated.known if stated else found, stated is not None)
         for code, label in enumerate(found):
             if label not in labels.codes:
-                known = list(cls.of(labels.known, False).known)
                 raise InputError(
                     f"y (row {np.argmax(index == code)}) is {label!r}, which is not among the "
-                    f"classes {known}; name them all in classes= on the first call"
+                    f"classes {list(cls.of(labels.known, False).known)} that were declared"
                 )
         return labels, np.array([labels.codes[label] for label in found], float)[index]
+
+    def _with(self, labels: Iterable[Label], declared: bool) -> Self:
+        """These labels too. A second one comes second, so that the first keeps its code."""
+        new = [label for label in labels if label not in self.codes]
+        if not (new or declared):
+            return self
+        whole = self.of([*self.known, *new], declared)
+        if self.known and len(whole.known) == 2:
+            return type(self)((*self.known, *new), declared)
+        return whole
+
+    def codes_in(self, later: Self) -> Indices:
+        """The code that each of these labels has among some `later` ones."""
+        return np.array([later.codes[label] for label in self.known], np.int64)
 
     @cached_property
     def codes(self) -> dict[Label, int]:

@@ -30,6 +30,7 @@ def described(beliefs: Beliefs) -> Document:
     return {
         "table": beliefs.table,
         "means": beliefs.means,
+        "drifted": beliefs.drifted,
         "diagonals": beliefs.matrices[:, 0],
         "factors": beliefs.matrices[:, 1 : 1 + beliefs.rank],
     }
@@ -57,6 +58,7 @@ def restored(document: Document, options: Options, blocks: int, encoder: Encoder
     beliefs = LowRankBeliefs.of(table, means.reshape(by_block), diagonals, options.rank)
     factors = floats(document["factors"], members, options.rank, weights)
     beliefs.matrices[:, 1 : 1 + options.rank] = factors
+    beliefs.drifted = floats(document.get("drifted", beliefs.drifted), members)
     return beliefs
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from cmgf.features.encoder import Encoder
 from cmgf.features.groups import Groups
 from cmgf.features.reading import Reading
-from cmgf.features.terms import Hashed, Levels, Missing, Numbers
+from cmgf.features.terms import Hashed, Levels, Missing, Numbers, Present
 from cmgf.storage.archive import Document
 from cmgf.storage.checking import places, whole
 from refimpl.model.memory import check_fits
@@ -25,13 +25,20 @@ def described(encoder: Encoder) -> Document:
     }
     if encoder.names is None:
         return document
-    for key, term in (("numbers", encoder.numbers), ("missing", encoder.missing)):
+    for key, term in (
+        ("numbers", encoder.numbers),
+        ("missing", encoder.missing),
+        ("present", encoder.present),
+    ):
         document[key] = {"columns": term.columns.tolist(), "places": term.places.tolist()}
     document["levels"] = [
         {"column": column, "names": list(term.by_name), "places": term.places.tolist()}
         for column, term in encoder.levels.items()
     ]
-    return document | {"first_bucket": encoder.hashed.start if encoder.hashed else None}
+    return document | {
+        "late": encoder.late,
+        "first_bucket": encoder.hashed.start if encoder.hashed else None,
+    }
 
 
 def _described_group(groups: Groups, column: int) -> Document:
@@ -81,8 +88,24 @@ def restored(document: Document, has_intercept: bool) -> Encoder:
     hashed = None if first is None else Hashed(whole(first), buckets)
     names = tuple(map(str, document["names"]))
     numbers, missing = Numbers(*read("numbers")), Missing(*read("missing"))
+    late = whole(document.get("late", 0))
+    present = Present(*read("present")) if late else Present()
+    late_numbers = numbers.columns[numbers.columns >= width - late]
+    if late > width or not np.array_equal(present.columns, late_numbers):
+        raise ValueError("its late columns do not suit its terms")
     encoder = Encoder(
-        width, names, has_intercept, numbers, levels, missing, buckets, hashed, groups, reading
+        width,
+        names,
+        has_intercept,
+        numbers,
+        levels,
+        missing,
+        buckets,
+        hashed,
+        groups,
+        reading,
+        late,
+        present,
     )
     if not reading.first_names:
         kinds = {name: encoder.kind(column) for column, name in enumerate(names)}

@@ -16,8 +16,8 @@ def described_rows(rows: Rows) -> Document:
 
 def restored_rows(document: Document, state: State) -> Rows:
     count, cells, width = len(document["y"]), document["cells"], state.encoder.width
-    # The rows from before a model of arrays was widened have fewer columns.
-    is_narrow = cells.shape[1] < width and state.encoder.names is None
+    # The rows from before a model gained columns have fewer.
+    is_narrow = cells.shape[1] < width and (not state.encoder.names or state.encoder.late > 0)
     if cells.shape != (count, cells.shape[1] if is_narrow else width):
         raise ValueError("its rows do not suit its columns")
     if sparse.issparse(cells) != state.encoder.takes_sparse_rows:

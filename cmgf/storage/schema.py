@@ -3,6 +3,9 @@
 Every key is spelt out in this package, since the keys are the format.
 """
 
+from dataclasses import replace
+
+from cmgf.learning.dropping import seen_once, without_levels
 from cmgf.learning.horizon import Feedback
 from cmgf.learning.learner import Learner
 from cmgf.learning.options import Options
@@ -13,13 +16,19 @@ from refimpl import Family
 
 
 def described(learner: Learner, with_rows: bool) -> Document:
-    """The document of a learner with no waiting events. Only `with_rows` does it hold any row."""
+    """The document of a learner with no waiting events.
+
+    Only `with_rows` does it hold any row, or name a level that only one row may have.
+    """
+    if not with_rows:
+        learner = replace(learner, upkeep=learner.upkeep.without_rows())
+        learner = without_levels(learner, seen_once([learner.state]))
     return {
         "parameters": described_options(learner.state.options),
         "response": targets.described(learner.state.response),
         **states.described(learner.state, with_rows),
         "feedback_wait": learner.feedback.wait,
-        "upkeep": upkeep.described(learner.upkeep if with_rows else learner.upkeep.without_rows()),
+        "upkeep": upkeep.described(learner.upkeep),
     }
 
 

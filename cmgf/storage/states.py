@@ -10,6 +10,7 @@ from cmgf.learning.clock import Clock
 from cmgf.learning.compact import CompactBeliefs
 from cmgf.learning.options import Options
 from cmgf.learning.prior import Prior
+from cmgf.learning.sightings import Sightings
 from cmgf.learning.state import State
 from cmgf.responses.base import Response
 from cmgf.storage import beliefs, columns, statistics
@@ -40,6 +41,8 @@ def described(state: State, with_rows: bool) -> Document:
         "count": state.count,
         "log_evidence": state.log_evidence,
         "counts": state.frequencies()[: encoder.named] if encoder.names else np.zeros(0),
+        "sightings": _described_sightings(state.sightings),
+        "late_origins": state.late_origins,
         "wild_rows": state.wild_rows,
         "wild_allowance": max(int(state.wild_allowance[0]), 0),
         **described_clock(state.clock),
@@ -69,6 +72,8 @@ def restored(document: Document, options: Options, response: Response) -> State:
         count=count,
         log_evidence=float(document["log_evidence"]),
         counts=floats(document["counts"], encoder.named if encoder.names else 0),
+        sightings=_sightings(document.get("sightings"), encoder),
+        late_origins=floats(document.get("late_origins", []), encoder.late * encoder.is_compact),
         wild_rows=whole(document["wild_rows"]),
         wild_allowance=np.array([whole(document["wild_allowance"])]),
     )
@@ -95,6 +100,28 @@ def clock(document: Document, has_started: bool) -> Clock:
     counts = (whole(document["timed_rows"][key]) for key in ("timed", "late", "very_late"))
     time = None if time is None else float(time)
     return Clock(has_started, time, math.inf if earliest is None else float(earliest), *counts)
+
+
+def _described_sightings(sightings: Sightings) -> Document:
+    return {
+        "ordinary": sightings.ordinary,
+        "grouped": sightings.grouped,
+        "columns": list(sightings.dropped),
+        "dropped": list(sightings.dropped.values()),
+    }
+
+
+def _sightings(document: Document | None, encoder: Encoder) -> Sightings:
+    if document is None:
+        return Sightings()
+    ordinary, grouped = (
+        floats(document[key], len(document[key])) for key in ("ordinary", "grouped")
+    )
+    if len(ordinary) > encoder.named or len(grouped) > encoder.total_size - encoder.size:
+        raise ValueError("its counts of rows do not suit its terms")
+    at = places(document["columns"], encoder.width).tolist()
+    dropped = dict(zip(at, floats(document["dropped"], len(at)).tolist(), strict=True))
+    return Sightings(ordinary, grouped, dropped)
 
 
 def _described_prior(prior: Prior) -> Document:

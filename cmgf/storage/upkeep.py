@@ -106,7 +106,8 @@ def _lagged(document: Document, current: State) -> Lagged:
     state = states.restored(document["state"], current.options, current.response)
     encoder, members, drift = state.encoder, len(state.noises), document["drift"]
     ours, theirs = (
-        (each.names, each.is_compact, each.grouped_columns) for each in (encoder, current.encoder)
+        ((each.names or ())[: encoder.width], each.is_compact, each.grouped_columns)
+        for each in (encoder, current.encoder)
     )
     if ours != theirs or encoder.width > current.encoder.width:
         raise ValueError("its copy does not suit its columns")

@@ -55,6 +55,7 @@ def _learner(old: Document, labels: Document | None) -> Document:
     scaling |= {"middle": scaling["centre"], "reach": np.full(len(scaling["places"]), np.inf)}
     scaling["sentinel"] = np.full(len(scaling["places"]), np.nan)
     blocks = options["blocks"]
+    terms = len(old["vocabulary"]["terms"]) if vocabulary["names"] else 0
     untuned = {
         "columns": [],
         "column_variances": [],
@@ -78,7 +79,9 @@ def _learner(old: Document, labels: Document | None) -> Document:
         "near_scores": scores,
         "feedback_wait": 0,
         **{key: old[key] for key in ("count", "log_evidence")},
-        "counts": np.zeros(len(old["vocabulary"]["terms"]) if vocabulary["names"] else 0),
+        "counts": np.zeros(terms),
+        # Its rows were not counted, so no level is to be taken for one that was seen only once.
+        "sightings": {"ordinary": np.full(terms, 2.0), "grouped": [], "columns": [], "dropped": []},
         "wild_rows": 0,
         "wild_allowance": old["count"],
         **_clock(old.get("clock"), old.get("elapsed", 0.0)),

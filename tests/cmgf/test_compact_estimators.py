@@ -12,7 +12,7 @@ from sklearn.utils import murmurhash3_32
 import cmgf
 import refimpl
 from cmgf import OnlineClassifier, OnlineRegressor
-from cmgf.features import encoder
+from cmgf.features import encoder, growing
 from cmgf.features.frames import read_table
 from cmgf.learning import intake, posterior
 from cmgf.learning.binding import Batch
@@ -54,7 +54,7 @@ def assert_same(model, other, tolerance=1e-8):
 @pytest.fixture
 def little_room(monkeypatch):
     monkeypatch.setattr(intake, "MAX_WEIGHTS", 20)
-    monkeypatch.setattr(encoder, "MAX_NAMED_LEVELS", 24)
+    monkeypatch.setattr(growing, "MAX_NAMED_LEVELS", 24)
 
 
 @pytest.mark.parametrize("drift", [0.0, 0.01])
@@ -187,7 +187,7 @@ def test_a_stream_that_outgrows_dense_keeps_what_it_learnt(little_room, tmp_path
 def test_a_level_keeps_its_bucket_in_every_release():
     """Saved models depend on it. The bucket is MurmurHash3 of the column's number and the level."""
     levels = read_table(pd.DataFrame({"shop": [f"t{i}" for i in range(5000)]}))
-    hashing = encoder.Encoder(1, ("shop",), True, buckets=2**20).grown(levels)
+    hashing = growing.grown(encoder.Encoder(1, ("shop",), True, buckets=2**20), levels)
     assert hashing.place(0, "s35") == 4099 + abs(murmurhash3_32("0=s35")) % 2**20
 
 

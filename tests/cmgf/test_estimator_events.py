@@ -11,7 +11,7 @@ from scipy import sparse
 
 from cmgf import OnlineClassifier, OnlineRegressor
 from cmgf.estimators.base import OnlineEstimator
-from cmgf.features import encoder
+from cmgf.features import growing
 from refimpl import InputError
 from tests.cmgf.simulated import assert_same_posterior, base
 
@@ -51,7 +51,7 @@ def inputs(form, random):
     ],
 )
 def test_events_equal_a_batch(family, form, parameters, option, monkeypatch):
-    monkeypatch.setattr(encoder, "MAX_NAMED_LEVELS", 8)
+    monkeypatch.setattr(growing, "MAX_NAMED_LEVELS", 8)
     random, labelled = np.random.default_rng(1), isinstance(family, int)
     (X, events), y = inputs(form, random), random.integers(family if labelled else 4, size=ROWS)
     values = random.integers(3, 9, ROWS)

@@ -33,10 +33,10 @@ ONES = np.ones(40)
         ("classes", {"X": ending(X, 1e200)}, "row 39"),
         ("classes", {"X": np.ma.masked_invalid(ending(X, np.nan))}, "row 39"),
         ("classes", {"X": X[:, :1]}, "1 features"),
-        ("classes", {"y": ending(Y, 2)}, r"row 39\) is 2.0, which is not among the classes"),
+        ("classes", {"y": ending(Y, 2), "classes": [0, 1]}, r"row 39\) is 2.0, which is not among"),
         ("classes", {"y": ending(Y, np.nan)}, r"row 39\) is nan"),
         ("classes", {"y": ending(Y, 0.5)}, "OnlineRegressor"),
-        ("classes", {"classes": [0, 1, 2]}, "the model has"),
+        ("classes", {"classes": [1, 2]}, "the model has"),
         ("classes", {"sample_weight": ending(ONES, -1)}, r"sample_weight.*row 39.*negative"),
         ("classes", {"exposure": ONES}, "exposure applies to counts"),
         ("classes", {"weights": ONES}, "no row option"),
@@ -130,7 +130,6 @@ def test_columns_are_matched_by_name():
     np.testing.assert_array_equal(found, model.predict_proba(frame))
     for X, message in [
         (frame.drop(columns="age"), r"lacks the columns \['age'\]"),
-        (frame.assign(new=1), r"has the columns \['new'\]"),
         (frame.assign(income="rich"), "'income': 'rich' is not a number"),
     ]:
         with pytest.raises(InputError, match=message):

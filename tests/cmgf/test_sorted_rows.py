@@ -67,7 +67,7 @@ def test_a_model_goes_on_from_sorted_batches_and_an_error_changes_nothing(covari
     model = OnlineClassifier(1.0, covariance=covariance).fit(X, y)
     before = model.coef_
     with pytest.raises(InputError, match="not among the classes"):
-        model.partial_fit_batches(batches(later, np.append(z[:-1], 7)))
+        model.partial_fit_batches(batches(later, np.append(z[:-1], 7)), classes=[0, 1])
     np.testing.assert_array_equal(model.coef_, before)
     model.partial_fit_batches(batches(later, z))
     wanted = OnlineClassifier(1.0).fit(np.r_[X, later], np.r_[y, z])

@@ -79,7 +79,7 @@ def test_a_bad_row_is_named(line):
 
 def test_a_column_of_very_many_levels_is_used_on_request(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2**21)
-    shop = np.arange(5000)
+    shop = np.tile(np.arange(5000), 2)  # a saved model would drop a level of one row
     pd.DataFrame({"shop": [f"s{i}" for i in shop], "y": shop % 2}).to_csv("t.csv", index=False)
     assert fit("t.csv -t y --categorical shop")["covariance"] == "grouped"
     view = fit("t.csv -t y --categorical shop --covariance diagonal -o m.cmgf")

@@ -10,6 +10,7 @@ from cmgf.arrays import Array3, Array4, Indices, Matrix, Vector
 from cmgf.kernel import layout
 from cmgf.kernel.layout import FIRST_EFFECT, FIRST_SEEN, LAST_SEEN, SHARED
 from cmgf.learning.beliefs import Beliefs, undoing
+from cmgf.learning.blocks import Reblocking
 from cmgf.learning.grouped.factors import LEAST_VARIANCE, Grouped, GroupedFactor
 from cmgf.learning.prior import Independent
 from refimpl.linalg import cholesky
@@ -139,6 +140,25 @@ class GroupedBeliefs(Beliefs):
         new._effects[:, self.levels :, 1:stop:2] = np.maximum(variances, LEAST_VARIANCE)[:, None]
         return new
 
+    def taken(self, places: Indices) -> Self:
+        """The places are of the ordinary weights, and then of the levels that follow them."""
+        size = self.means.shape[2]
+        staying, levels = places[places < size], places[places >= size]
+        table = self.table[levels - size]
+        if np.array_equal(staying, np.arange(size)):
+            return replace(self.draft(), store=table, levels=len(table), is_shared=False)
+        members = [regrouped(self.member(m), staying, levels) for m in range(len(self.means))]
+        return self.of(members, table[:, :FIRST_EFFECT], self.is_coupled, self.elapsed[0])
+
+    def reblocked(self, change: Reblocking, prior: Independent) -> Self:
+        new = self.restarted(prior)
+        new.table[:, :FIRST_EFFECT], new.elapsed = self.table[:, :FIRST_EFFECT], self.elapsed.copy()
+        old, new.means[:] = np.flatnonzero(~change.is_new), change.means(self.means)
+        new.matrices[:, old] = self.matrices[:, change.sources[old]]
+        new._effects[old] = self._effects[change.sources[old]]
+        new._effects[..., : 2 * len(self.means) : 2] *= change.factors[:, None, None]
+        return new
+
     def restarted(self, prior: Independent) -> Self:
         members = [Grouped.of(prior, self.means.shape[2])] * len(self.means)
         return self.of(members, unseen_levels(self.levels), self.is_coupled, 0.0)
@@ -172,3 +192,17 @@ def unseen_levels(count: int) -> Matrix:
     history = np.zeros((count, FIRST_EFFECT))
     history[:, [FIRST_SEEN, LAST_SEEN]] = np.nan
     return history
+
+
+def regrouped(belief: Grouped, staying: Indices, levels: Indices) -> Grouped:
+    """The belief with only some of its weights as the ordinary ones, and the rest as levels."""
+    blocks, size = belief.mean.shape
+    axes, upper = np.linalg.qr(belief.root[:, staying].mT, "complete")
+    # In these axes the staying weights depend on the first variables alone.
+    slopes = np.concatenate([belief.root, belief.couplings], axis=1)[:, levels] @ axes
+    couplings, rest = np.split(slopes, [len(staying)], axis=-1)
+    own = np.hstack([np.zeros((blocks, size)), belief.diagonal])[:, levels]
+    root, means = upper[:, : len(staying)].mT, belief.means
+    return Grouped(
+        means[:, staying], root, means[:, levels], couplings, own + np.vecdot(rest, rest)
+    )

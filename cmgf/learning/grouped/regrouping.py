@@ -7,12 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmgf.arrays import Indices
-from cmgf.features.encoder import Encoder
 from cmgf.features.frames import Table
 from cmgf.kernel.layout import FIRST_EFFECT, FIRST_SEEN, FREQUENCY, LAST_SEEN
 from cmgf.learning.beliefs import DenseBeliefs
-from cmgf.learning.grouped.beliefs import GroupedBeliefs, unseen_levels
+from cmgf.learning.grouped.beliefs import GroupedBeliefs, regrouped, unseen_levels
 from cmgf.learning.grouped.factors import LEAST_VARIANCE, Grouped
 from cmgf.learning.grouped.retuning import GroupedRetuning
 from cmgf.learning.learner import Learner
@@ -22,7 +20,6 @@ from cmgf.learning.retuning import Retuning
 from cmgf.learning.state import State
 from cmgf.learning.warm_up import DenseWarmUp
 from cmgf.limits import FEW_LEVELS, MANY_CLASSES, MANY_LEVELS, MANY_WEIGHTS
-from refimpl.model.rows import Rows
 
 
 def crowded(
@@ -51,8 +48,8 @@ def crowded(
 class Crowding:
     """Which columns a state has yet to group, after any number of a table's rows."""
 
-    def __init__(self, state: State, table: Table) -> None:
-        self.state, self.table, encoder = state, table, state.encoder
+    def __init__(self, state: State, table: Table, blocks: int) -> None:
+        self.state, self.table, self.blocks, encoder = state, table, blocks, state.encoder
         self._new = {}
         for column in table.levels.keys() - set(encoder.grouped_columns):
             known = encoder.levels[column].by_name if column in encoder.levels else {}
@@ -65,7 +62,7 @@ class Crowding:
         for column, is_new in self._new.items():
             if count := int(is_new.sum()) if arrivals is None else arrivals[column]:
                 levels[column] = levels.get(column, 0) + count
-        columns = crowded(state.options, state.response.blocks, encoder.width, levels)
+        columns = crowded(state.options, self.blocks, encoder.width, levels)
         return None if encoder.groups and not columns else columns
 
     def first_row(self) -> int:
@@ -100,19 +97,21 @@ def regroup(learner: Learner, columns: list[int]) -> None:
         )
     if isinstance(beliefs, GroupedBeliefs):
         history[old.size :] = beliefs.table[:, :FIRST_EFFECT]
-    members = [_regrouped(_member(beliefs, m), staying, levels) for m in range(len(state.noises))]
+    members = [regrouped(_member(beliefs, m), staying, levels) for m in range(len(state.noises))]
 
     state.prior = state.prior.reordered(state.roles(), order, encoder.size)
     state.beliefs = GroupedBeliefs.of(
         members, history[levels], state.options.has_static_member, elapsed
     )
     state.encoder, state.counts = encoder, frequencies[staying]
+    state.sightings = state.sightings.holding(encoder, state.sightings.surpluses(old)[order])
     state.scaling = replace(state.scaling, places=encoder.numbers.places)
     rows = upkeep.history
     if rows is None and isinstance(upkeep, Replay) and upkeep.memory:
         sample = upkeep.memory.sample()
         rows = sample.rows if sample and len(sample.rows) == state.count else None
-    rows = None if rows is None else _recoded(rows, old, encoder, order)
+    if rows is not None:
+        rows = replace(rows, inputs=old.recoded(rows.inputs, encoder, np.argsort(order)))
     if isinstance(upkeep, DenseWarmUp):
         first_times = upkeep.first_times[staying]
         learner.upkeep = replace(upkeep, history=rows, first_times=first_times, lagged=None)
@@ -142,26 +141,3 @@ def _member(beliefs: DenseBeliefs | GroupedBeliefs, m: int) -> Grouped:
         root = np.linalg.inv(np.linalg.qr(whitening, "r"))
     none = np.zeros((blocks, 0))
     return Grouped(mean, root.reshape(blocks, size, size), none, np.zeros((blocks, 0, size)), none)
-
-
-def _regrouped(belief: Grouped, staying: Indices, levels: Indices) -> Grouped:
-    """The belief with only some of its weights as the ordinary ones, and the rest as levels."""
-    blocks, size = belief.mean.shape
-    axes, upper = np.linalg.qr(belief.root[:, staying].mT, "complete")
-    # In these axes the staying weights depend on the first variables alone.
-    slopes = np.concatenate([belief.root, belief.couplings], axis=1)[:, levels] @ axes
-    couplings, rest = np.split(slopes, [len(staying)], axis=-1)
-    own = np.hstack([np.zeros((blocks, size)), belief.diagonal])[:, levels]
-    root, means = upper[:, : len(staying)].mT, belief.means
-    return Grouped(
-        means[:, staying], root, means[:, levels], couplings, own + np.vecdot(rest, rest)
-    )
-
-
-def _recoded(rows: Rows, old: Encoder, new: Encoder, order: Indices) -> Rows:
-    """Rows that the `old` encoder coded, as the `new` one would."""
-    places, cells = np.append(np.argsort(order), np.nan), rows.inputs.copy()
-    for column in old.levels:
-        at = np.nan_to_num(cells[:, column], nan=-1).astype(np.int64)
-        cells[:, column] = places[at] - (0 if column in new.levels else new.size)
-    return replace(rows, inputs=cells)
