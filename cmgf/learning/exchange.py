@@ -8,6 +8,7 @@ import numpy as np
 
 from cmgf.arrays import Floats
 from cmgf.features.encoder import Roles
+from cmgf.learning.collinear import vast_variances, with_vast
 from cmgf.learning.factors import Product, RowsFactor
 from cmgf.learning.grouped.factors import GroupedFactor
 from cmgf.learning.prior import NOISE_FLOOR, Independent, Prior
@@ -54,10 +55,19 @@ class Exchange:
         The noise moves too if the `spread` of a Normal y is given, and then takes `noise_rounds`
         steps alone.
         """
-        exchange = self
+        exchange, vast = self, np.zeros(0)
+        if rounds and self.prior.medians is not None:
+            shares, unit = self.product.shares, self.prior.unit
+            vast = vast_variances(self.rows, self.law, shares, self.roles, unit)
+        if vast.any():
+            exchange = replace(self, prior=with_vast(self.prior, self.roles, vast))
         for number in range(rounds):
             before, product = exchange.prior, exchange.product
-            prior = before.refitted(self.roles, product.white_means, product.shares, self.drifted)
+            # A vast weight is to have no say in the others' prior, as if no row had reached it.
+            shares = np.where(vast > 0, 1, product.shares) if vast.any() else product.shares
+            prior = before.refitted(self.roles, product.white_means, shares, self.drifted)
+            if vast.any():
+                prior = with_vast(prior, self.roles, vast)
             exchange = replace(exchange, prior=prior)._with_noise(product, spread)
             if number >= ROUNDS and prior.distance(before) < _SETTLED:
                 break
