@@ -3,17 +3,17 @@
 import gc
 import io
 import logging
-import math
+import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, cast, get_args
+from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 from cmgf import SHARDING_MODULES
 from cmgf.commands.wording import printable
-from cmgf.limits import MAX_NAMED_LEVELS, MAX_RANK
+from cmgf.limits import MAX_NAMED_LEVELS
 
 if TYPE_CHECKING:
     from cmgf.commands.options import FitOptions
@@ -24,6 +24,27 @@ _LEVELS = 50  # of a column, that `show` lists
 
 try:
     import typer
+
+    from cmgf.commands.arguments import (
+        MANY,
+        AsJson,
+        Dates,
+        Decimal,
+        Encoding,
+        Exponentiate,
+        Family,
+        File,
+        Header,
+        Level,
+        Model,
+        Separator,
+        auto_or_number,
+        cells,
+        column,
+        covariance_form,
+        drift_rates,
+        option,
+    )
 except ModuleNotFoundError:
     raise SystemExit(f"cmgf: typer is missing. {_INSTALL}") from None
 
@@ -61,154 +82,67 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
-def _option(
-    text: str,
-    panel: str | None,
-    *names: str,
-    metavar: str | None = None,
-    min: int | None = None,
-    callback: Callable[..., object] | None = None,
-) -> typer.models.OptionInfo:
-    return typer.Option(
-        *names,
-        help=text,
-        rich_help_panel=panel,
-        show_default=False,
-        metavar=metavar,
-        min=min,
-        callback=callback,
-    )
-
-
-def _column(text: str, *names: str) -> typer.models.OptionInfo:
-    return _option(
-        text, "Columns (by name, by number from 1, or first or last)", *names, metavar="COLUMN"
-    )
-
-
-def _cells(text: str) -> typer.models.OptionInfo:
-    return _option(f"{text} Repeat it for more columns.", None, metavar="COLUMN=VALUE")
-
-
-def _auto_or_number(text: str | None) -> str | float | None:
-    if text is None or text == "auto":
-        return text
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise typer.BadParameter("give auto, or a number of zero or more")
-
-
-def _drift(text: str | None) -> str | float | dict[str, float] | None:
-    if text is None or "=" not in text:
-        return _auto_or_number(text)
-    pairs = [part.rpartition("=") for part in text.split(",")]
-    try:
-        return {name.strip(): float(rate) for name, _, rate in pairs}
-    except ValueError:
-        raise typer.BadParameter("give rates by column, as in intercept=1e-3,price=1e-5") from None
-
-
-def _covariance(text: str | None) -> str | int | None:
-    if text in (None, "auto", "dense", "grouped", "diagonal"):
-        return text
-    if not str(text).isdecimal() or not 1 <= int(str(text)) <= MAX_RANK:
-        raise typer.BadParameter(
-            f"give auto, dense, grouped, diagonal, or a rank from 1 to {MAX_RANK}"
-        )
-    return int(str(text))
-
-
-def _separator(text: str | None) -> str | None:
-    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(text), text)
-    if text is not None and (len(text) != 1 or text in '"\r\n'):
-        raise typer.BadParameter("give one character, or tab or space")
-    return text
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise typer.BadParameter(f"no text encoding is named {name}") from None
-    return name
-
-
-_FILE = "How the file is written, if it cannot tell"
-_MANY = "Many files at once (give a quoted pattern, as in 'parts/*.parquet')"
-File = Annotated[
-    Path,
-    typer.Argument(help="CSV, TSV, svmlight or Parquet, gzipped or not; - for standard input."),
-]
-Model = Annotated[Path, typer.Argument(help="A saved model or a checkpoint.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Level = Annotated[float, typer.Option(help="The intervals' probability.")]
-Exponentiate = Annotated[bool, typer.Option("--exponentiate", help="Give odds or rate ratios.")]
-Separator = Annotated[str | None, _option("A character, tab or space.", _FILE, callback=_separator)]
-Header = Annotated[bool | None, _option("Whether the columns have a row of names.", _FILE)]
-Decimal = Annotated[Literal["point", "comma"] | None, _option("1,234.5 or 1.234,5.", _FILE)]
-Dates = Annotated[Literal["dmy", "mdy"] | None, _option("Day first, or month first.", _FILE)]
-Encoding = Annotated[str, _option("Such as cp1252. Default: utf-8.", _FILE, callback=_encoding)]
-Family = Literal["bernoulli", "categorical", "normal", "poisson", "negative_binomial", "binomial"]
-
-
 @app.command()
 def fit(
     file: File,
-    target: Annotated[str | None, _column("The column to predict.", "--target", "-t")] = None,
-    output: Annotated[Path | None, _option("Save the model here.", None, "--output", "-o")] = None,
+    target: Annotated[str | None, column("The column to predict.", "--target", "-t")] = None,
+    output: Annotated[Path | None, option("Save the model here.", None, "--output", "-o")] = None,
     as_json: AsJson = False,
-    columns: Annotated[list[str] | None, _column("Use only these, as in a,b,c.")] = None,
-    ignore: Annotated[list[str] | None, _column("Leave these out.")] = None,
-    categorical: Annotated[list[str] | None, _column("Each text in these is a level.")] = None,
-    time: Annotated[str | None, _column("Numbers or dates that set the pace of the drift.")] = None,
-    exposure: Annotated[str | None, _column("What each count is out of, such as hours.")] = None,
-    trials: Annotated[
-        str | None, _column("The trials that the target counts successes in.")
-    ] = None,
-    weight: Annotated[str | None, _column("How many rows each row stands for.")] = None,
+    columns: Annotated[list[str] | None, column("Use only these, as in a,b,c.")] = None,
+    ignore: Annotated[list[str] | None, column("Leave these out.")] = None,
+    categorical: Annotated[list[str] | None, column("Each text in these is a level.")] = None,
+    time: Annotated[str | None, column("Numbers or dates that set the pace of the drift.")] = None,
+    exposure: Annotated[str | None, column("What each count is out of, such as hours.")] = None,
+    trials: Annotated[str | None, column("The trials that the target counts successes in.")] = None,
+    weight: Annotated[str | None, column("How many rows each row stands for.")] = None,
     family: Annotated[
         Family | None,
-        _option(
+        option(
             f"{', '.join(get_args(Family))}. Default: the one that predicts best.",
             "Model",
             metavar="NAME",
         ),
     ] = None,
     classes: Annotated[
-        str | None, _option("All the labels, if the file may lack some.", "Model", metavar="A,B,C")
+        str | None, option("All the labels, if the file may lack some.", "Model", metavar="A,B,C")
     ] = None,
     drift: Annotated[
         str | None,
-        _option(
+        option(
             "auto, a variance per unit time, or COLUMN=VARIANCE,... Default: 0.",
             "Model",
-            callback=_drift,
+            callback=drift_rates,
         ),
     ] = None,
     prior_variance: Annotated[
-        str | None, _option("auto (the default), or a number.", "Model", callback=_auto_or_number)
+        str | None, option("auto (the default), or a number.", "Model", callback=auto_or_number)
     ] = None,
     covariance: Annotated[
         str | None,
-        _option(
-            "auto (the default), dense, grouped, diagonal or a rank.", "Model", callback=_covariance
+        option(
+            "auto (the default), dense, grouped, diagonal or a rank.",
+            "Model",
+            callback=covariance_form,
         ),
     ] = None,
     resume: Annotated[
-        Path | None, _option("Go on from this model or checkpoint.", "Resuming")
+        Path | None, option("Go on from this model or checkpoint.", "Resuming")
     ] = None,
-    checkpoint: Annotated[Path | None, _option("Keep a checkpoint here.", "Resuming")] = None,
+    all_new: Annotated[
+        bool,
+        option(
+            "Learn every row, even if it looks like one learnt before.", "Resuming", "--all-new"
+        ),
+    ] = False,
+    checkpoint: Annotated[Path | None, option("Keep a checkpoint here.", "Resuming")] = None,
     checkpoint_every: Annotated[
-        int | None, _option("Default: 100000.", "Resuming", min=1, metavar="ROWS")
+        int | None, option("Default: 100000.", "Resuming", min=1, metavar="ROWS")
     ] = None,
     workers: Annotated[
-        int | None, _option("Start this many processes here.", _MANY, min=1, metavar="N")
+        int | None, option("Start this many processes here.", MANY, min=1, metavar="N")
     ] = None,
     scheduler: Annotated[
-        str | None, _option("Use a running Dask cluster.", _MANY, metavar="ADDRESS")
+        str | None, option("Use a running Dask cluster.", MANY, metavar="ADDRESS")
     ] = None,
     separator: Separator = None,
     header: Header = None,
@@ -242,8 +176,8 @@ def fit(
     )
     dialect = Dialect(separator, header, decimal, dates, encoding)
     if workers is None and scheduler is None:
-        view = fit.fit(file, dialect, given, output, checkpoint, resume)
-    elif checkpoint or resume or checkpoint_every:
+        view = fit.fit(file, dialect, given, output, checkpoint, resume, all_new)
+    elif checkpoint or resume or checkpoint_every or all_new:
         raise ValueError(
             "a sharded fit starts afresh and mends a lost worker's part by itself, so it takes "
             "no --checkpoint or --resume"
@@ -261,10 +195,16 @@ def predict(
     file: File,
     output: Annotated[
         Path | None,
-        _option("A .csv, .tsv, .csv.gz or .parquet file. Default: print.", None, "--output", "-o"),
+        option(
+            "A .csv, .tsv, .jsonl or .parquet file; add .gz to gzip it. Default: print.",
+            None,
+            "--output",
+            "-o",
+        ),
     ] = None,
     level: Level = 0.95,
-    keep: Annotated[list[str] | None, _column("Copy these. Default: the id-like ones.")] = None,
+    keep: Annotated[list[str] | None, column("Copy these. Default: the id-like ones.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Write JSON Lines.")] = False,
     separator: Separator = None,
     header: Header = None,
     decimal: Decimal = None,
@@ -277,17 +217,17 @@ def predict(
         from cmgf.tables.table import Dialect
 
     dialect = Dialect(separator, header, decimal, dates, encoding)
-    predict(model, file, dialect, output, level, keep or [])
+    predict(model, file, dialect, output, level, keep or [], as_json)
 
 
 @app.command()
 def show(
     model: Model,
-    reference: Annotated[list[str] | None, _cells("Measure a column's levels from this.")] = None,
+    reference: Annotated[list[str] | None, cells("Measure a column's levels from this.")] = None,
     exponentiate: Exponentiate = False,
     levels: Annotated[
         int | None,
-        _option(f"The most of a column to list. Default: {_LEVELS}.", None, min=1, metavar="N"),
+        option(f"The most of a column to list. Default: {_LEVELS}.", None, min=1, metavar="N"),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -306,8 +246,8 @@ def show(
 def compare(
     model: Model,
     row: Annotated[list[str], typer.Argument(help="The row's cells.", metavar="COLUMN=VALUE")],
-    against: Annotated[list[str], _cells("A cell of the row to compare it with.")],
-    at: Annotated[list[str] | None, _cells("A cell of both. Default: the average.")] = None,
+    against: Annotated[list[str], cells("A cell of the row to compare it with.")],
+    at: Annotated[list[str] | None, cells("A cell of both. Default: the average.")] = None,
     level: Level = 0.95,
     exponentiate: Exponentiate = False,
     as_json: AsJson = False,
@@ -323,7 +263,7 @@ def compare(
 def report(
     model: Model,
     output: Annotated[
-        Path | None, _option("Default: the model's name with .html.", None, "--output", "-o")
+        Path | None, option("Default: the model's name with .html.", None, "--output", "-o")
     ] = None,
 ) -> None:
     """Write one HTML page with a model's weights, their paths, its calibration and its loss."""
@@ -346,6 +286,24 @@ def _announce_compiling() -> None:
     logger.addFilter(announce)
 
 
+@contextmanager
+def _tidy_termination() -> Iterator[None]:
+    """Have SIGTERM unwind the stack, which removes drafts and locks, before it ends the process."""
+
+    def unwind(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise SystemExit(128 + number)
+
+    before = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        # A library may have turned the exception into one of its own, so the handler tells.
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.raise_signal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, before)
+
+
 def main() -> None:
     """Run the command, reporting bad input and file errors in one line."""
     for stream in (sys.stdout, sys.stderr):  # a table may hold what the terminal cannot show
@@ -353,7 +311,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     _announce_compiling()
     try:
-        app()
+        with _tidy_termination():
+            app()
     except (ValueError, OSError) as error:
         raise SystemExit(f"cmgf: {printable(str(error))}") from None
     except ModuleNotFoundError as error:

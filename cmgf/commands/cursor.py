@@ -1,7 +1,7 @@
 """How far into a table a model has learnt, so that a resumed fit takes each row exactly once."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cmgf.tables import svmlight
-from cmgf.tables.delimited import Chunk
+from cmgf.tables.chunks import Chunk
 from refimpl.model.errors import InputError
 
 # A table is known again by its first rows, since a pipe cannot be rewound after a longer look.
@@ -25,8 +25,15 @@ class Cursor:
     checksum: int = 0
     finished: bool = False
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a fit of this table began and did not end."""
+        return self.rows > 0 and not self.finished
+
     def advance(self, values: Chunk) -> None:
         """Move past these rows."""
+        if not len(values.rows):
+            return
         numbers = np.column_stack([*map(as_numbers, values.columns)]).astype("<f8", copy=False)
         first = numbers[: max(_OPENING_ROWS - self.rows, 0)]
         self.opening = zlib.crc32(first.tobytes(), self.opening)
@@ -34,14 +41,21 @@ class Cursor:
         self.rows += len(numbers)
         self.finished = False
 
-    def resumed(self, values: Iterator[Chunk]) -> tuple[bool, Iterator[Chunk]]:
-        """Whether these are the rows of the same table, and those of them that are still new."""
+    def resumed(
+        self, values: Iterator[Chunk], skipped: Callable[[Chunk], None]
+    ) -> tuple[bool, Iterator[Chunk]]:
+        """Whether these are the rows of the same table, and those of them that are still new.
+
+        If they are, `skipped` is given the others.
+        """
         seen = Cursor()
         opening: list[Chunk] = []
-        rest = seen._skip(values, min(self.rows, _OPENING_ROWS), opening)
+        rest = seen._skip(values, min(self.rows, _OPENING_ROWS), opening.append)
         if not self.rows or seen.opening != self.opening:
             return False, chain(opening, rest)
-        rest = seen._skip(rest, self.rows, None)
+        for chunk in opening:
+            skipped(chunk)
+        rest = seen._skip(rest, self.rows, skipped)
         if (seen.rows, seen.checksum) != (self.rows, self.checksum):
             raise InputError(
                 f"it begins with rows that the model has learnt, but its first {self.rows:,} rows "
@@ -50,13 +64,12 @@ class Cursor:
         return True, rest
 
     def _skip(
-        self, values: Iterator[Chunk], rows: int, kept: list[Chunk] | None
+        self, values: Iterator[Chunk], rows: int, skipped: Callable[[Chunk], None]
     ) -> Iterator[Chunk]:
         for chunk in values:
             count = rows - self.rows
             self.advance(chunk.part(slice(count)))
-            if kept is not None:
-                kept.append(chunk.part(slice(count)))
+            skipped(chunk.part(slice(count)))
             if len(chunk.rows) > count:
                 return chain([chunk.part(slice(count, None))], values)
         return values

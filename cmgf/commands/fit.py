@@ -4,15 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from cmgf.commands import sampling, terminal, trials
-from cmgf.commands.cursor import Cursor
-from cmgf.commands.files import check_output, load_model, reading
+from cmgf.commands.files import check_model_output, file_kind, load_model, reading, sole_writer
+from cmgf.commands.fingerprints import Recorder
 from cmgf.commands.learning import Training
 from cmgf.commands.notes import Notes
 from cmgf.commands.options import DEFAULTS, FitOptions, choices_of, new_model
-from cmgf.commands.overview import Overview, overview
+from cmgf.commands.overview import Overview, overview, totals
+from cmgf.commands.resuming import new_rows
 from cmgf.commands.wording import counted
 from cmgf.estimators.building import Estimator
 from cmgf.tables.choosing import adapt, choose
+from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Dialect, Table
 from cmgf.tables.targets import candidates
@@ -26,17 +28,35 @@ def fit(
     output: Path | None,
     checkpoint: Path | None,
     resume: Path | None,
+    all_new: bool = False,
 ) -> Overview:
     """Learn the table, save the model and describe it. `options` are those that the user gave."""
     if not path.exists() and any(mark in str(path) for mark in "*?["):
         raise InputError(f"no file is named {path}. To fit all that match it, pass --workers N")
+    if all_new and resume is None:
+        raise InputError("--all-new is about the rows of a resumed fit, so it needs --resume")
     # One command line both starts a checkpointed fit and takes it up again.
-    first_run = resume is not None and resume == checkpoint and not resume.exists()
-    saved = None if resume is None or first_run else load_model(resume)
-    if saved is not None and saved.resumable_ and checkpoint is None and output != resume:
+    may_start = resume == checkpoint
+    if resume and checkpoint is None and output != resume and file_kind(resume) == "checkpoint":
         checkpoint = resume
-    check_output(output, path, checkpoint)
-    check_output(checkpoint, path)
+    check_model_output(output, path, checkpoint)
+    check_model_output(checkpoint, path)
+    # The model is read under the lock, so that no other run's rows are written over.
+    with sole_writer(resume and output), sole_writer(checkpoint):
+        is_first = resume is None or (may_start and not resume.exists())
+        saved = load_model(resume) if resume and not is_first else None
+        return _fit(path, dialect, options, output, checkpoint, saved, all_new)
+
+
+def _fit(
+    path: Path,
+    dialect: Dialect,
+    options: FitOptions,
+    output: Path | None,
+    checkpoint: Path | None,
+    saved: Estimator | None,
+    all_new: bool,
+) -> Overview:
     with reading(path), terminal.progress() as bar:
         if saved is None:
             model, notes, table, survey = _start(path, dialect, DEFAULTS | options, checkpoint)
@@ -45,18 +65,32 @@ def fit(
             notes, table, survey = _take_up(saved, path, dialect, options, checkpoint)
         total = survey.rows if table.rereadable else None
         notes.history.expect(survey.rows)
+        earlier = totals(notes)
         training = Training(model, notes, table, checkpoint, lambda n, rows: bar(n, rows, total))
-        remarks = _learn(training)
+        known, remarks = _learn(training, all_new)
     training.keep()
     model = training.model
     if output is not None:
         model.save(output, notes=notes.to_json())
     if training.unlabelled:
         remarks.append(f"Skipped {counted(training.unlabelled, 'row')} with no target.")
+    view, now = overview(model, notes), totals(notes)
+    rows, weight = now.rows - earlier.rows, now.weight - earlier.weight
+    if saved is not None:
+        unused = _new_columns(notes.schema, table)
+        loss = (now.loss - earlier.loss) / weight if weight else None
+        view["this_run"] = {"rows": rows, "log_loss": loss, "unused_columns": unused}
+        if unused:
+            remarks.append(
+                f"Not used, since the model has no such column: {', '.join(unused)}. "
+                "To use new columns, fit again without --resume."
+            )
+        if not rows:
+            remarks.append("No row was new. If they only look the same, pass --all-new.")
     remarks += unsaved(output or checkpoint)
-    source = f"Read {counted(notes.cursor.rows, 'row')} ({table.format})."
-    remarks = [source, *table.remarks, *survey.remarks, *remarks]
-    return overview(model, notes) | {"remarks": remarks}
+    source = f"Read {counted(known + rows, 'row')} ({table.format})."
+    view["remarks"] = [source, *table.remarks, *survey.remarks, *remarks]
+    return view
 
 
 def _start(
@@ -108,33 +142,32 @@ def _take_up(
     return replace(notes, schema=schema, options=notes.options | options), table, survey
 
 
-def _learn(training: Training) -> list[str]:
-    """Learn the rows that are new to the model. Returns what the user should know of it."""
-    notes, table, remarks = training.notes, training.table, []
-    known, values = notes.cursor.resumed(training.values())
-    if known:
-        remarks.append(f"Resumed after the first {notes.cursor.rows:,}, which were learnt before.")
-    elif notes.cursor.rows and not notes.cursor.finished and table.rereadable:
-        raise InputError(
-            f"the checkpoint stopped after {notes.cursor.rows:,} rows of another table. "
-            "Resume it with that table first"
-        )
-    else:
-        notes.cursor = Cursor()
-    training.skipped = range(notes.cursor.rows)
+def _new_columns(schema: Schema, table: Table) -> list[str]:
+    known = set(schema.positions(table).values())
+    return [name for j, name in enumerate(table.names) if j not in known]
+
+
+def _learn(training: Training, all_new: bool) -> tuple[int, list[str]]:
+    """Learn the rows that are new. Returns how many were not, and what the user should know."""
+    notes, table, stopped = training.notes, training.table, training.notes.cursor.is_stopped
+    values, known_first, known_last = new_rows(training, all_new)
+    before, after = len(known_first), len(known_last)
+    training.seen = Recorder(notes.ledger)
+    remarks = [f"Resumed after the first {before:,}, which were learnt before."] if before else []
+    if after:
+        remarks.append(f"Skipped the last {after:,}, which were learnt before.")
     may_reread = notes.options["drift"] == 0 and table.rereadable
     # A sharded fit leaves no history, so its rows show in the model's count alone.
-    has_all_rows = notes.cursor.rows == max(
-        notes.history.rows, getattr(training.model, "n_rows_", 0)
-    )
+    has_all_rows = before + after == max(notes.history.rows, getattr(training.model, "n_rows_", 0))
     # Only rows in a harmless order are checkpointed part way, so a stopped fit's need no look.
-    stopped = known and not notes.cursor.finished
-    if may_reread and not has_all_rows and not stopped and training.finds_new_rows_ordered():
+    may_shuffle = may_reread and not (has_all_rows or stopped or (before and after))
+    training.skipped = known_first or known_last
+    if may_shuffle and training.finds_new_rows_ordered():
         training.stream_shuffled(values)
         remarks.append("The new rows were ordered by the target, and so were learnt shuffled.")
     else:
         training.stream(values)
-    if not notes.cursor.rows:
+    if not (before or notes.cursor.rows):
         raise InputError("no row has a target")
     unsettled = may_reread and has_all_rows and not notes.cursor.finished
     is_low_rank = not isinstance(training.model.covariance_, str)
@@ -142,4 +175,4 @@ def _learn(training: Training) -> list[str]:
         training.keep()
         training.settle()
     notes.cursor.finished = True
-    return remarks
+    return before + after, remarks

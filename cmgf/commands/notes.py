@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from cmgf.commands.cursor import Cursor
+from cmgf.commands.fingerprints import Ledger
 from cmgf.commands.history import History
 from cmgf.commands.options import FitOptions
 from cmgf.commands.trials import Trial
@@ -28,6 +29,7 @@ class Notes:
     options: FitOptions = field(default_factory=FitOptions)
     history: History = field(default_factory=History)
     cursor: Cursor = field(default_factory=Cursor)
+    ledger: Ledger = field(default_factory=Ledger)
     passes: int = 0
     looks_sorted: bool = False
     trials: list[Trial] = field(default_factory=list)
@@ -35,7 +37,8 @@ class Notes:
     def to_json(self) -> Document:
         """The estimator's `notes` argument."""
         parts = {"schema": asdict(self.schema), "history": vars(self.history)}
-        return {_KEY: {**vars(self), **parts, "cursor": vars(self.cursor)}}
+        parts |= {"cursor": vars(self.cursor), "ledger": self.ledger.to_json()}
+        return {_KEY: {**vars(self), **parts}}
 
     @classmethod
     def of(cls, model: Estimator) -> Self:
@@ -49,6 +52,7 @@ class Notes:
                 "schema": Schema.from_json(saved["schema"]),
                 "history": History(**saved["history"]),
                 "cursor": Cursor(**saved["cursor"]),
+                "ledger": Ledger.from_json(saved.get("ledger")),
             }
             return cls(**{**saved, **parts})
         except (KeyError, TypeError) as error:

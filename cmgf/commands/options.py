@@ -2,8 +2,9 @@
 
 from typing import TypedDict
 
-import cmgf
 from cmgf.estimators.building import Estimator
+from cmgf.estimators.classifier import Classifier
+from cmgf.estimators.regressor import Regressor
 from cmgf.tables.schema import Schema
 from cmgf.tables.table import Table
 from cmgf.tables.targets import Choices
@@ -63,5 +64,5 @@ def new_model(schema: Schema, options: FitOptions) -> Estimator:
     """The estimator that the schema and the options call for."""
     variance, drift, covariance = options["prior_variance"], options["drift"], options["covariance"]
     if schema.classes is None:
-        return cmgf.OnlineRegressor(schema.family, variance, drift, covariance=covariance)
-    return cmgf.OnlineClassifier(variance, drift, covariance=covariance)
+        return Regressor(schema.family, variance, drift, covariance=covariance)
+    return Classifier(variance, drift, covariance=covariance)

@@ -1,7 +1,7 @@
 """A model as plain data, which is what `--json` prints, and as sentences."""
 
 from collections import Counter
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from cmgf.commands.notes import Notes
 from cmgf.commands.settings import Settings
@@ -22,6 +22,23 @@ _DRIFTS = {
     "intercept": "The intercept drifts, with a variance of {}.",
     "none": "The weights may drift, but have lately been predicted best without.",
 }
+
+
+class Run(TypedDict):
+    """The rows that a resumed fit learnt, their loss, and the columns that the model lacks."""
+
+    rows: int
+    log_loss: float | None
+    unused_columns: list[str]
+
+
+class Totals(NamedTuple):
+    """The rows that were predicted, their weight, and the model's and the base rate's loss."""
+
+    rows: int
+    weight: float
+    loss: float
+    base: float
 
 
 class Overview(TypedDict):
@@ -53,6 +70,15 @@ class Overview(TypedDict):
     reference: Settings
     weights: list[SummaryRow]
     remarks: NotRequired[list[str]]
+    this_run: NotRequired[Run]
+
+
+def totals(notes: Notes) -> Totals:
+    """The sums of a model's history."""
+    if not notes.history.rows:
+        return Totals(0, 0.0, 0.0, 0.0)
+    _, *sums = notes.history.losses(notes.schema.classes is not None).sum(axis=0).tolist()
+    return Totals(notes.history.rows, *sums)
 
 
 def overview(
@@ -63,10 +89,7 @@ def overview(
 ) -> Overview:
     """The model's settings, losses and weights."""
     schema, target = notes.schema, notes.schema.column("y")
-    state, loss, base = model._state, None, None
-    if notes.history.rows:
-        _, weight, *totals = notes.history.losses(schema.classes is not None).sum(axis=0).tolist()
-        loss, base = (total / weight if weight else None for total in totals)
+    state, sums = model._state, totals(notes)
     return {
         "target": target.name if target else None,
         "family": schema.family,
@@ -86,8 +109,8 @@ def overview(
         "weight_count": model.n_weights_,
         "passes": notes.passes,
         "looks_sorted": notes.looks_sorted,
-        "log_loss": loss,
-        "base_log_loss": base,
+        "log_loss": sums.loss / sums.weight if sums.weight else None,
+        "base_log_loss": sums.base / sums.weight if sums.weight else None,
         "log_evidence": float(model.log_evidence_),
         "levels": {
             state.encoder.column_name(column): len(category.places)

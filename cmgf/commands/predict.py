@@ -1,42 +1,40 @@
 """`cmgf predict`: a row of predictions, with their intervals, for each row of a table."""
 
-import gzip
 import sys
 from collections.abc import Container, Iterator
-from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from cmgf.commands import terminal
+from cmgf.commands import terminal, writing
 from cmgf.commands.files import check_output, is_standard_output, load_model, reading
 from cmgf.commands.notes import Notes
 from cmgf.commands.settings import check_level
 from cmgf.estimators.building import Estimator
-from cmgf.estimators.regressor import OnlineRegressor
-from cmgf.files import replacing
+from cmgf.estimators.regressor import Regressor
 from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.choosing import ID_LIKE, adapt
 from cmgf.tables.schema import Arguments
 from cmgf.tables.table import Dialect
 from refimpl.model.errors import InputError
 
-_FORMULA = r"^[=+\-@\t\r\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
-_NUMBER = r"^[-+]?\d*[.,]?\d+([eE][-+]?\d+)?$"
-
 
 def predict(
-    source: Path, path: Path, dialect: Dialect, output: Path | None, level: float, keep: list[str]
+    source: Path,
+    path: Path,
+    dialect: Dialect,
+    output: Path | None,
+    level: float,
+    keep: list[str],
+    as_json: bool,
 ) -> None:
     """Write the predictions of the model at `source`, after the columns to `keep`."""
     output = None if output is None or is_standard_output(output) else output
     check_output(output, source, path)
     check_level(level)
+    suffix = writing.format_of(output, as_json)
     model = load_model(source)
     schema = Notes.of(model).schema
     if model.n_features_in_ > MAX_COLUMNS and not schema.width:
@@ -63,7 +61,7 @@ def predict(
                 if output is not None:
                     bar(1, done, survey.rows if table.rereadable else None)
 
-        _write(results(), output)
+        writing.write(results(), output, suffix)
     for remark in table.remarks:
         print(remark, file=sys.stderr)
 
@@ -75,7 +73,7 @@ def _unused(name: str, taken: Container[str]) -> str:
 def _predictions(
     model: Estimator, given: Arguments, level: float
 ) -> dict[str, np.ndarray | pa.Array]:
-    if isinstance(model, OnlineRegressor):
+    if isinstance(model, Regressor):
         low, high = model.predict_interval(level=level, of="y", **given)
         return {"prediction": model.predict(**given), "low": low, "high": high}
     low, high = model.predict_interval(level=level, **given)
@@ -85,40 +83,3 @@ def _predictions(
         for prefix, values in (("p", probabilities), ("low", low), ("high", high)):
             columns[f"{prefix}_{classes[k]}"] = values[:, k]
     return columns
-
-
-def _write(tables: Iterator[pa.Table], output: Path | None) -> None:
-    suffix = output.suffix.lower() if output else ""
-    with ExitStack() as stack:
-        file: BinaryIO | gzip.GzipFile = (
-            stack.enter_context(replacing(output)) if output else sys.stdout.buffer
-        )
-        if suffix == ".gz":
-            file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file))
-        if suffix != ".parquet":
-            tables = map(_inert, tables)
-        first = next(tables)
-        if suffix == ".parquet":
-            from pyarrow.parquet import ParquetWriter
-
-            writer = ParquetWriter(file, first.schema)
-        else:
-            options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
-            writer = pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
-        with writer:
-            for table in chain([first], tables):
-                writer.write_table(table)
-
-
-def _inert(table: pa.Table) -> pa.Table:
-    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
-
-    def quoted(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        if cells.type != pa.string():
-            return cells
-        runs = pc.match_substring_regex(cells, _FORMULA)
-        runs = pc.and_not(runs, pc.match_substring_regex(cells, _NUMBER))
-        return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
-
-    names = quoted(pa.array(table.column_names)).to_pylist()
-    return pa.table([*map(quoted, table.columns)], names)

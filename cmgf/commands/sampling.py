@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from cmgf.arrays import Vector
 from cmgf.commands.cursor import as_numbers
-from cmgf.tables.delimited import Chunk
+from cmgf.tables.chunks import Chunk
 from cmgf.tables.schema import Schema
 from cmgf.tables.table import Table
 
@@ -74,11 +74,8 @@ def beyond(schema: Schema, values: Chunk) -> Chunk | None:
             cells = values.columns[j].to_numpy(zero_copy_only=False)
             ordered = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
             if len(ordered) > _TAIL and len(np.unique(cells[ordered])) > 2:
-                for end, inner in (
-                    (ordered[0], ordered[_TAIL]),
-                    (ordered[-1], ordered[-1 - _TAIL]),
-                ):
-                    moves.append((j, end, 2 * cells[end] - cells[inner]))
+                for inward in (ordered, ordered[::-1]):
+                    moves.append((j, inward[0], 2 * cells[inward[0]] - cells[inward[_TAIL]]))
     if not moves:
         return None
     places, rows, moved = map(np.array, zip(*moves, strict=True))

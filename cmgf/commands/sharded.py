@@ -10,7 +10,8 @@ from distributed import Client, KilledWorker
 
 import cmgf
 from cmgf.commands import sampling, terminal, trials
-from cmgf.commands.files import check_output, reading
+from cmgf.commands.files import check_model_output, reading
+from cmgf.commands.fingerprints import Ledger, Recorder
 from cmgf.commands.fit import unsaved
 from cmgf.commands.learning import labelled
 from cmgf.commands.notes import Notes
@@ -22,6 +23,7 @@ from cmgf.responses.table import NORMAL
 from cmgf.sharding import clusters, scheduling
 from cmgf.sharding.suitability import check_shardable
 from cmgf.tables.choosing import choose
+from cmgf.tables.chunks import Chunk
 from cmgf.tables.pooling import Findings, PooledSurvey
 from cmgf.tables.schema import Arguments, Column, Schema
 from cmgf.tables.table import Dialect, NoRowsError, Table
@@ -44,7 +46,7 @@ def fit(
     if workers and scheduler:
         raise InputError("--workers starts a cluster and --scheduler uses one: give one of them")
     check_shardable(new_model(Schema(NORMAL.name, [], []), options))
-    check_output(output, *paths)
+    check_model_output(output, *paths)
     first = _first_table(paths, dialect, options.get("target"))
     with reading(first.path):
         if first.is_svmlight:
@@ -70,12 +72,13 @@ def fit(
                 schema.classes,
                 lambda number, rows, _: bar(1 + number, rows, survey.rows),
             )
+            ledger = _ledger(client, paths, schema, dialect) if output else Ledger()
     except KilledWorker:
         raise OSError(
             "one task has killed several workers, most likely for lack of memory. Use fewer "
             "workers, or smaller files"
         ) from None
-    notes = Notes(schema, options, passes=int(model.n_iter_), trials=tried)
+    notes = Notes(schema, options, ledger=ledger, passes=int(model.n_iter_), trials=tried)
     if output is not None:
         model.save(output, notes=notes.to_json())
     remarks = [f"Read {counted(survey.rows, 'row')} from {counted(len(paths), 'file')}."]
@@ -139,9 +142,29 @@ def _draw(schema: Schema, dialect: Dialect, path: Path, seed: int) -> Sample | N
     return None
 
 
+def _ledger(client: Client, paths: list[Path], schema: Schema, dialect: Dialect) -> Ledger:
+    """The files' fingerprints, so that a resumed fit does not learn them again."""
+    ledger = Ledger(len(schema.columns))
+    for own in client.gather(scheduling.each(client, partial(_record, schema), dialect, paths)):
+        for table in own.tables:
+            ledger.append(table)
+    return ledger
+
+
+def _record(schema: Schema, dialect: Dialect, path: Path) -> Ledger:
+    record = Recorder(ledger := Ledger())
+    for values in _values(schema, dialect, path):
+        record(values)
+    return ledger
+
+
 def _batches(schema: Schema, dialect: Dialect, path: Path) -> Iterator[Arguments]:
+    return map(schema.arguments, _values(schema, dialect, path))
+
+
+def _values(schema: Schema, dialect: Dialect, path: Path) -> Iterator[Chunk]:
     with suppress(NoRowsError):
         table = schema.table(path, dialect)
         positions = schema.positions(table)
         for cells in table.chunks():
-            yield schema.arguments(labelled(schema.read(cells, positions)))
+            yield labelled(schema.read(cells, positions))

@@ -13,7 +13,7 @@ from rich.text import Text
 from cmgf.commands import overview
 from cmgf.commands.history import label
 from cmgf.commands.overview import Overview
-from cmgf.commands.wording import printable, ratio_name, rounded
+from cmgf.commands.wording import counted, printable, ratio_name, rounded
 from cmgf.estimators.comparison import Comparison
 from cmgf.estimators.summary import SummaryRow, exponentiated
 from cmgf.responses.table import RESPONSES
@@ -65,6 +65,10 @@ def show(view: Overview, as_json: bool, top: int | None, exponentiate: bool = Fa
         console.print(
             f"Log loss, predicting each row before learning it: [bold]{view['log_loss']:.4f}[/] "
             f"(base rate: {view['base_log_loss']:.4f})"
+        )
+    if (run := view.get("this_run")) and run["log_loss"] is not None:
+        console.print(
+            f"On this run's {counted(run['rows'], 'row')}: [bold]{run['log_loss']:.4f}[/]"
         )
     if caution := overview.caution(view):
         (console if view["passes"] else Console(stderr=True)).print(_plain(caution, "yellow"))

@@ -15,7 +15,7 @@ from cmgf.commands.options import FitOptions, new_model
 from cmgf.commands.sampling import Sample
 from cmgf.estimators.building import Estimator
 from cmgf.responses.table import CATEGORICAL, NEGATIVE_BINOMIAL, NORMAL, POISSON
-from cmgf.tables.delimited import Chunk
+from cmgf.tables.chunks import Chunk
 from cmgf.tables.schema import Arguments, Schema
 from refimpl.model.errors import InputError, NumericalError
 
@@ -116,11 +116,11 @@ def _suits_classes(classes: _Losses, numbers: _Losses, normal: _Losses) -> bool:
     """Whether classes are clearly closer than the best family of `numbers`, or clearly likelier."""
     if _is_clear(numbers.squared - classes.squared, _CLEAR_SHARE * numbers.squared.mean()):
         return not _is_clear(classes.log - numbers.log, _CLEAR_NATS)
-    # Classes fit any histogram, that of ratings too, so only what the columns add is counted.
     shares = np.unique(normal.y, return_counts=True)[1] / len(normal.y)
-    for_shape = _normal_losses(normal.y - normal.y.mean()).mean() - entr(shares).sum()
     if len(shares) > _MOST_UNORDERED:
         return False
+    # Classes fit any histogram, that of ratings too, so only what the columns add is counted.
+    for_shape = _normal_losses(normal.y - normal.y.mean()).mean() - entr(shares).sum()
     likelier = _is_clear(normal.log - for_shape - classes.log, _CLEAR_NATS)
     as_close = classes.squared.mean() < numbers.squared.mean() * _TIED_SQUARES
     return bool(likelier and as_close and _is_clear(numbers.log - classes.log, _CLEAR_NATS))
@@ -182,10 +182,10 @@ def _cheap_model(schema: Schema, options: FitOptions, values: Chunk) -> Estimato
 def _normal_losses(errors: Vector) -> Vector:
     """The negative log of a Normal's mass on the unit interval about each y, given its error."""
     sd = max(np.sqrt(np.mean(errors**2)), 1e-6)
-    near, far = log_ndtr((0.5 - abs(errors)) / sd), log_ndtr((-0.5 - abs(errors)) / sd)
     # On so narrow an interval the difference loses its digits, and the density is as good.
     if sd > 1e3:
         return 0.5 * (errors / sd) ** 2 + np.log(sd * np.sqrt(2 * np.pi))
+    near, far = log_ndtr((0.5 - abs(errors)) / sd), log_ndtr((-0.5 - abs(errors)) / sd)
     return -near - np.log(-np.expm1(far - near))
 
 

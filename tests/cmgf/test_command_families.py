@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
-from cmgf import OnlineRegressor
 from cmgf.commands import sampling
+from cmgf.estimators.regressor import Regressor
 from cmgf.tables import delimited
 from refimpl import NumericalError
 from tests.cmgf.commands import fit, predicted, run
@@ -120,14 +120,14 @@ def test_an_exposure_leaves_only_the_counts():
 
 
 def test_a_family_that_fails_loses(monkeypatch):
-    score = OnlineRegressor.score_then_fit
+    score = Regressor.score_then_fit
 
     def failing(model, **given):
         if model.family == "poisson":
             raise NumericalError
         return score(model, **given)
 
-    monkeypatch.setattr(OnlineRegressor, "score_then_fit", failing)
+    monkeypatch.setattr(Regressor, "score_then_fit", failing)
     first, *_, last = fitted(simulated("rare events"))["family_trials"]
     assert (first["family"], last["family"], last["rmse"]) == ("negative_binomial", "poisson", None)
 

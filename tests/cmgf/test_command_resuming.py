@@ -80,7 +80,7 @@ def test_resuming_learns_only_the_rows_that_are_new():
     assert fit("other.csv --resume model")["rows"] == 1170
     assert means(fit("base.csv --resume model")) == pytest.approx(means(fit("base.csv -t y")))
     table.drop(index=1050).to_csv("edited.csv", index=False)
-    with pytest.raises(InputError, match="first 1,100 rows have changed"):
+    with pytest.raises(InputError, match="cannot be told apart"):
         fit("edited.csv --resume model")
 
 
@@ -109,3 +109,5 @@ def test_the_notes_of_the_first_release_still_resume():
     assert "Resumed after the first 40, which were learnt before." in view["remarks"]
     assert means(view) == pytest.approx(means(fit("table.csv -t y")))
     run("report new")
+    table[::-1].to_csv("reversed.csv", index=False)
+    assert fit("reversed.csv --resume new")["rows"] == 60
