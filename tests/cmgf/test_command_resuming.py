@@ -87,6 +87,7 @@ def test_resuming_learns_only_the_rows_that_are_new():
 def test_a_full_disk_gives_one_line_and_leaves_the_model_whole():
     resource = pytest.importorskip("resource")
     base(40)
+    fit("base.csv -t a")  # so that nothing is left to compile, which would be announced
     fit("base.csv -t y -o model")
     before = Path("model").read_bytes()
     limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (2000, 2000))"
