@@ -74,8 +74,7 @@ class Arms:
             * self.size
         )
         old, members = learners[0].state.encoder, self.options.members
-        old = old if reading is old.reading else replace(old, reading=reading)
-        old = old.with_columns(new_columns(old, table))
+        old = old.with_reading(reading).with_columns(new_columns(old, table))
         table = aligned(old, table, "Bandit")
         encoder = dense_encoder(old, table, 1, members)
         rows = checked_rows(self.response, encoder.coded(table), None, {})
@@ -115,7 +114,7 @@ class Arms:
         """An event's coded cells and `scores`, or None if it has to be `shown` as a table."""
         if not self.learners or self.options.drifts:
             return None
-        first, *others = [learner.events or learner.open_events() for learner in self.learners]
+        first, *others = [learner.events or learner.bound_events() for learner in self.learners]
         if (read := first.read(x)) is None:
             return None
         cells, predictor = read
@@ -168,7 +167,7 @@ class Arms:
         if self.options.drifts or len(cells) < self.encoder.width:
             return False
         learner = self.learners[arm]
-        room = (learner.events or learner.open_events()).learn_coded(cells, reward)
+        room = learner.bound_events().learn_coded(cells, reward)
         if room == DECLINED:
             return False
         if self.response.is_gaussian:

@@ -194,9 +194,18 @@ class Encoder(Cached):
         assert self.names is not None
         late, width = self.late + len(new), self.width + len(new)
         wider = replace(self, names=(*self.names, *new), width=width, late=late)
-        # A copy of the cache is far quicker than numbering thousands of names again.
-        vars(wider)["columns"] = self.columns | dict(zip(new, count(self.width)))
-        return wider
+        return wider._knowing(self.columns | dict(zip(new, count(self.width))))
+
+    def with_reading(self, reading: Reading) -> Self:
+        """The encoder with this reading, which is itself if that is its own."""
+        if reading is self.reading:
+            return self
+        return replace(self, reading=reading)._knowing(self.columns)
+
+    def _knowing(self, columns: dict[str, int]) -> Self:
+        """Fill the cache of `columns`, so that thousands of names are not numbered again."""
+        vars(self)["columns"] = columns
+        return self
 
     def extended(self, new: NewWeights) -> Self:
         """The encoder with these weights at its next places."""
@@ -218,8 +227,7 @@ class Encoder(Cached):
         longer = replace(
             self, numbers=numbers, levels=levels, missing=missing, present=present, groups=groups
         )
-        vars(longer)["columns"] = self.columns
-        return longer
+        return longer._knowing(self.columns)
 
     def moved(self, new_places: Indices) -> Self:
         """The encoder once each named weight has gone to its entry in `new_places`.

@@ -171,8 +171,7 @@ class Intake:
             width = table.cells.shape[1]
             self.draft = Learner.starting(self.options, self.response, width, table.names)
         state = self.learner.state
-        if reading is not state.encoder.reading:
-            state.encoder = replace(state.encoder, reading=reading)
+        state.encoder = state.encoder.with_reading(reading)
         return table
 
     def _coded(self, table: Table, rows: Rows, is_sparse: bool) -> Rows:

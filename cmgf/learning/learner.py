@@ -31,6 +31,7 @@ from cmgf.responses.base import Response
 from refimpl.model.rows import Rows
 
 _WORTH_A_THREAD = 1024  # rows
+_KEYS_A_TABLE = 1500  # binding so many to the kernel costs as much as one event by way of a table
 
 
 class Outcome(NamedTuple):
@@ -57,6 +58,7 @@ class Learner:
     _buffers: EventBuffers | None = None
     _longest_row: int = 0
     _has_weights: bool = False
+    _last_growth: int = 0  # the row count when a late number last came
     # While a batch brings new classes, the response that it will end with.
     final_response: Response | None = None
 
@@ -134,6 +136,8 @@ class Learner:
         """Give the encoder's new weights their prior. `cells` are the rows that brought them."""
         state, old = self.state, self.state.encoder
         state.encoder = encoder
+        if len(encoder.present.columns) > len(old.present.columns):
+            self._last_growth = state.count + 1
         if encoder.is_compact and encoder.late:
             self._start_origins(old, cells)
         if new := encoder.size - old.size:
@@ -317,7 +321,16 @@ class Learner:
     def _is_prompt(self, records: Records) -> bool:
         return self.state.options.members > 1 and self.feedback.is_prompt(records, self.upkeep.pace)
 
-    def open_events(self) -> Events:
+    def open_events(self) -> Events | None:
+        """The `bound_events`, unless new keys come so often that tables are quicker.
+
+        Binding takes time in proportion to the keys, and each new one undoes it. So it waits until
+        the tables since the last new key have cost about as much.
+        """
+        wait = self.state.encoder.late // _KEYS_A_TABLE
+        return self.bound_events() if not wait or self.count >= self._last_growth + wait else None
+
+    def bound_events(self) -> Events:
         """Make ready for single events, unless that has been done."""
         if self.events is None:
             state, upkeep = self.state, self.upkeep
