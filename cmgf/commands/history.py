@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logit, xlogy
+from scipy.special import xlogy
 
 from cmgf.arrays import Floats
 from cmgf.commands.baseline import Baseline
@@ -45,11 +45,13 @@ class History:
 
     def add_labels(self, outcomes: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> None:
         """Record one-hot `outcomes`, and the probabilities that were `predicted` before each."""
-        chances = np.maximum(predicted[outcomes], np.finfo(float).tiny)
+        outcomes = outcomes.astype(float)
+        chances = np.maximum(np.einsum("tc,tc->t", predicted, outcomes), np.finfo(float).tiny)
         self._add(weights, -weights @ np.log(chances), weights @ outcomes)
         if outcomes.shape[1] == 2:
             outcomes, predicted = outcomes[:, 1:], predicted[:, 1:]
-        places = 4 * logit(predicted.clip(1e-6, 1 - 1e-6))
+        shares = predicted.clip(1e-6, 1 - 1e-6)
+        places = 4 * np.log(shares / (1 - shares))  # several times as quick as SciPy's logit
         self._bin(places, weights[:, None], predicted, outcomes)
 
     def add_values(

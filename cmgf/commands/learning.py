@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
 from cmgf.estimators.building import Estimator
 from cmgf.features.stats import Order
-from cmgf.learning import fitting, survey
+from cmgf.learning import fitting, survey, threads
 from cmgf.learning.clock import Clock
 from cmgf.learning.intake import Batches
 from cmgf.limits import OrderWarning
@@ -24,6 +25,11 @@ from refimpl.model.errors import InputError
 def labelled(values: Chunk) -> Chunk:
     """The rows that have a target."""
     return values.part(values.columns[0].is_valid().to_numpy(zero_copy_only=False))
+
+
+def _one_blas_thread() -> AbstractContextManager[None]:
+    """One long dot product would wake BLAS's threads, which then spin on the other cores."""
+    return threads.suited(weights=0)
 
 
 @dataclass
@@ -53,7 +59,8 @@ class Training:
             unlabelled += values.columns[0].null_count
             values = labelled(values)
             if len(values.rows):
-                order = order.updated(as_numbers(values.columns[0]))
+                with _one_blas_thread():
+                    order = order.updated(as_numbers(values.columns[0]))
                 yield values
         self.unlabelled, self.order = unlabelled, order
 
@@ -92,10 +99,12 @@ class Training:
             predicted, scores = self.model.score_then_fit(classes=schema.classes, **given)
         self.notes.looks_sorted |= any(w.category is OrderWarning for w in caught)
         weights = given.get("sample_weight", np.ones(len(scores)))
-        if schema.classes is None:
-            history.add_values(schema.response, given, predicted, weights, scores)
-        else:
-            history.add_labels(given["y"][:, None] == self.model.classes_, predicted, weights)
+        with _one_blas_thread():
+            if schema.classes is None:
+                history.add_values(schema.response, given, predicted, weights, scores)
+            else:
+                outcomes = np.column_stack([given["y"] == each for each in self.model.classes_])
+                history.add_labels(outcomes, predicted, weights)
 
     def _check_times(self, times: np.ndarray, rows: np.ndarray) -> None:
         """The model would refuse the same times, but could not name the file's rows."""

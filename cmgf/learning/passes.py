@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from cmgf.arrays import Floats, Matrix, Vector
-from cmgf.kernel.batches import design_for, divide_out_classes
+from cmgf.kernel.batches import CompiledDesign, design_for, divide_out_classes
 from cmgf.learning import noise
 from cmgf.learning.binding import design_of, matcher, scaled
 from cmgf.learning.grouped.factors import Grouped, Sums
@@ -41,7 +41,7 @@ class Step(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Sums over rows, so those of two sets of rows add up."""
+    """Sums over rows, and one maximum, so those of two sets of rows combine."""
 
     factor: Factor | Sums  # the product of their sites
     rows: int = 0
@@ -49,6 +49,7 @@ class Totals(NamedTuple):
     misfit: float = 0.0  # of a Normal y; see `RowsFactor`
     scores: Vector | float = 0.0  # of a negative binomial's dispersion; see `noise.scores`
     wild_rows: int = 0
+    sensitivity: float = 0.0  # the greatest of the rows'; see `_sensitivities`
 
     def plus(self, other: "Totals") -> "Totals":
         """The totals of these rows and of the `other` ones together."""
@@ -59,6 +60,7 @@ class Totals(NamedTuple):
             self.misfit + other.misfit,
             self.scores + other.scores,
             self.wild_rows + other.wild_rows,
+            max(self.sensitivity, other.sensitivity),
         )
 
 
@@ -134,7 +136,10 @@ class Pass(ABC):
         is_exact, flat = response.is_gaussian, self._flat_sites(len(rows))
         sites = match(flat.shift, flat.precision)[0] if is_exact else self._stored(flat)
         predictors = self._predictors(rows, design.inputs, sites)
-        revision, of_sites = _revision(sites, predictors, match)
+        if is_exact or self.step.number > 1:
+            revision, of_sites = _revision(sites, predictors, match)
+        else:
+            revision, of_sites = _first_revision(sites, predictors, match)
         if not is_exact:
             damping = self.step.damping
             sites = revision.sites if damping == 1 else toward(sites, revision.sites, damping)
@@ -147,7 +152,8 @@ class Pass(ABC):
         # Independent classes have a site each, and one log Z between them.
         evidence = float(copies @ revision.log_z + np.sum(copies @ of_sites.reshape(len(rows), -1)))
         wild_rows = int(np.count_nonzero(design.trusts < 1))
-        own = Totals(flat_factor(0), len(rows), evidence, wild_rows=wild_rows)
+        sensitivity = float(_sensitivities(whole, predictors, is_exact).max(initial=0))
+        own = Totals(flat_factor(0), len(rows), evidence, 0.0, 0.0, wild_rows, sensitivity)
         if is_exact:
             own = own._replace(misfit=float(whole.precision @ (rows.y - predictors.mean) ** 2))
         elif response.noise_name:
@@ -175,6 +181,43 @@ def _revision(sites: Site, predictors: Predictor, match: Matcher) -> tuple[Revis
     cavities = Predictor(found.cavity_means, found.cavity_variances)
     revision = Revision(found.slopes, found.others, predictors, cavities, *match(*cavities))
     return revision, found.log_evidences
+
+
+def _first_revision(flat: Site, predictors: Predictor, match: Matcher) -> tuple[Revision, Vector]:
+    """The same when the rows' sites in the belief are unknown, so that none is divided out.
+
+    The parts of the evidence make up for that, to first order in each row's leverage.
+    """
+    sites, log_z = match(*predictors)
+    means, variances = predictors
+    slopes = sites.shift - CompiledDesign.rowwise(sites.precision, means)
+    pulls = _inner(slopes, CompiledDesign.rowwise(variances, slopes))
+    identity = np.eye(means.shape[1]) if means.ndim > 1 else np.ones(())
+    revision = Revision(flat.shift, identity, predictors, predictors, sites, log_z)
+    return revision, (_inner(variances, sites.precision) - pulls) / 2
+
+
+def _sensitivities(sites: Site, predictors: Predictor, is_exact: bool) -> Vector:
+    """Each site's leverage plus, unless it is exact, its predictor's variance.
+
+    Its root is about the share of an error in the belief that the revised site passes on.
+    """
+    variances = predictors.variance
+    leverages = _inner(variances, sites.precision)
+    if is_exact:
+        return leverages
+    if variances.ndim == 1:
+        return leverages + variances
+    # What all the classes' predictors share has no effect on y.
+    classes = variances.shape[1]
+    return leverages + variances.reshape(-1, classes**2) @ (np.eye(classes) - 1 / classes).ravel()
+
+
+def _inner(first: Floats, second: Floats) -> Vector:
+    """For each row, the sum of the products of its elements."""
+    if first.ndim == 1:
+        return first * second
+    return np.vecdot(first.reshape(len(first), -1), second.reshape(len(first), -1))
 
 
 class DensePass(Pass):

@@ -5,6 +5,7 @@ source of rows. A grouped belief has no one matrix for that loop to update, so
 `grouped.rereading` shares only its damping.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -34,10 +35,13 @@ Source = Callable[[], Iterable[Rows]]
 # Called with the pass, the rows done in it, and how far the pass before moved the posterior.
 Progress = Callable[[int, int, float], None]
 
-# How far the last pass may move the posterior, in standard deviations. For a grouped belief, which
+# How much error the last pass may leave, in standard deviations. For a grouped belief, which
 # is itself an approximation, that is the most that it may move any one weight.
 TOLERANCE, TALL_TOLERANCE, GROUPED_TOLERANCE = 1e-4, 5e-4, 1e-2
 _TALL = 1000  # rows for each weight
+# Where a pass leaves under this share of an error, no row's own site matters to its cavity.
+_SLIGHT_SHARE, _MOST_UNDAMPED = 0.05, 5
+_SLIGHT_NOISE_MOVE = 0.1  # in its own standard deviations. A pass's evidence is for the old noise.
 _SITE_BYTES_IN_MEMORY = 2**23
 
 
@@ -53,17 +57,33 @@ class DenseRereading(Rereading, SiteSource):
         mean = np.append(weights.mean, np.log(self.state.noises[0]))
         start = SquareRootGaussian(mean, block_diag(weights.root, 1.0))
         # EP needs a belief that holds the rows' sites, and they have none until a first pass.
-        start = propagate(self, start, tolerance, max_sweeps=1).change.over(start)
-        end = propagate(self, start, tolerance, MAX_PASSES - LENIENT_PASSES - 1)
+        # If no row is sensitive, the next few need no damping either, and each may be the last.
+        while self.passes < _MOST_UNDAMPED:
+            start = propagate(self, start, tolerance, max_sweeps=1).change.over(start)
+            if self._share_left() > _SLIGHT_SHARE:
+                break
+            is_close = self.distance * self._share_left() <= tolerance
+            if is_close and self._noise_move * math.sqrt(self.count / 2) <= _SLIGHT_NOISE_MOVE:
+                return True
+        if not self.state.response.noise_name:
+            tolerance /= self._share_left()
+        end = propagate(self, start, tolerance, MAX_PASSES - LENIENT_PASSES - self.passes)
         if not end.has_settled:
             end = propagate(self, end.change.over(start), LENIENCE * tolerance, LENIENT_PASSES)
         return end.has_settled
+
+    def _share_left(self) -> float:
+        """About the most of an error in the weights that a pass leaves, if the table is tall."""
+        if not _is_tall(self.state):
+            return 1.0
+        return math.sqrt(np.clip(self.totals.sensitivity, 1 / self.count, 1))
 
     def sweep(self, belief: SquareRootGaussian, damping: float) -> Factor:
         self.read(SquareRootGaussian(belief.mean[:-1], belief.root[:-1, :-1].copy()), damping)
         assert isinstance(self.exchange.rows, RowsFactor)
         precision, shift = self.exchange.rows.change(self.exchange.law)
         noise_shift = np.log(self.state.noises[0]) - belief.mean[-1]
+        self._noise_move = abs(noise_shift)
         change = Factor(block_diag(precision, 0.0), np.append(shift, noise_shift))
         self.distance = float(np.linalg.norm(move_of(NUMPY, *change))) / damping
         return change
@@ -76,13 +96,17 @@ class DenseRereading(Rereading, SiteSource):
 
 
 def tolerance_of(state: State) -> float:
-    """How far the last pass over all of a state's rows may move its posterior.
+    """How far from its answer a fit of all of a state's rows may stop.
 
-    In a tall table a pass leaves about a hundredth of the error that it found, and costs the most.
+    In a tall table a pass costs the most, and leaves a small share of the error that it found.
     """
     if state.encoder.groups:
         return GROUPED_TOLERANCE
-    return TALL_TOLERANCE if state.count >= _TALL * state.size else TOLERANCE
+    return TALL_TOLERANCE if _is_tall(state) else TOLERANCE
+
+
+def _is_tall(state: State) -> bool:
+    return state.count >= _TALL * state.size
 
 
 def pass_of(state: State, step: Step, store: IO[bytes]) -> Pass:

@@ -71,6 +71,7 @@ def can_go_on(learner: Learner) -> bool:
 def go_on(learner: Learner, source: Source, progress: Progress) -> int:
     """What `Survey.fit` does, from the statistics and the posterior of a stream of the rows."""
     state = learner.state
+    learner.upkeep.tune(state)  # the last tuning may have been half the rows ago
     belief, units, noises = SquareRootGaussian.of(state.dense.members[0]), state.units, state.noises
     upkeep = begin(learner)
     belief = mapped(belief, state.encoder.change_of_scale(state.units, units).T)
