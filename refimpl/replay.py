@@ -57,15 +57,20 @@ def with_replay(
 
 
 def revise(
-    family: Family, belief: Belief, sample: Sample, powers: Vector, match: Matcher | None = None
+    family: Family,
+    belief: Belief,
+    sample: Sample,
+    powers: Vector,
+    match: Matcher | None = None,
+    design: Design | None = None,
 ) -> Revised:
     """A few sweeps of EP over a `sample` of the rows that the belief holds.
 
     The belief takes each site's change to these `powers`, and keeps the form that it came in.
-    `match` stands in for `match_moments` on these rows, if it is given.
+    If they are given, `match` stands in for `match_moments` on these rows, and `design` for theirs.
     """
     match = match or partial(match_moments, Likelihood.of(NUMPY, family, sample.rows))
-    design = Design(sample.rows, family.predictor_shape)
+    design = design or Design(sample.rows, family.predictor_shape)
     source = SampledSites(design, match, sample.sites, powers)
     start = SquareRootGaussian.of(belief)
     end = propagate(source, start, TOLERANCE, SWEEPS)

@@ -127,7 +127,9 @@ class Training:
         def progress(number: int, rows: int, distance: float) -> None:
             self.progress(1 + number, rows)
 
-        if not self.order.matters and survey.can_go_on(model._fitted):
+        # An earlier fit has not counted any rows of zero weight.
+        has_same_rows = model._fitted.count == self.order.stats.total[0]
+        if has_same_rows and not self.order.matters and survey.can_go_on(model._fitted):
             intake = model._intake(model._fitted.copy())
             model.n_iter_ = fitting.settle(intake, source, progress)
             model._learner = intake.learner

@@ -51,6 +51,8 @@ class DenseRereading(Rereading, SiteSource):
     So the passes go on while the noise moves, even if the weights do not.
     """
 
+    _noise_move = math.inf  # in the latest pass
+
     def settle(self, tolerance: float) -> bool:
         """Make passes from the state's belief, and say whether they came to rest."""
         weights = SquareRootGaussian.of(self.state.dense.members[0])

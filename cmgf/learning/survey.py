@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from cmgf.kernel.batches import design_for
 from cmgf.kernel.layout import FREQUENCY
 from cmgf.learning import rereading
 from cmgf.learning.beliefs import DenseBeliefs
@@ -92,6 +93,14 @@ def needs_start(state: State) -> bool:
     return not (state.response.is_gaussian or state.encoder.groups)
 
 
+def newton_batch(state: State, rows: Rows) -> NewtonBatch:
+    """Rows of coded cells, as Newton's method takes them."""
+    rows = tame(state, rows)
+    batch = NewtonBatch(state.family, rows)
+    batch.design = design_for(rows, state.family.predictor_shape)
+    return batch
+
+
 def start_at_mode(state: State, sample: NewtonSource) -> None:
     """Give the state the Laplace posterior of the sample, under its present prior."""
     prior = state.law().belief()
@@ -137,6 +146,6 @@ class Survey:
     def _start(self, upkeep: Retuning, sample: Rows) -> None:
         """Come close by Newton's method, which cannot diverge, and then by EP on the sample."""
         state = self.learner.state
-        start_at_mode(state, NewtonBatch(state.family, tame(state, sample)))
+        start_at_mode(state, newton_batch(state, sample))
         if self.share < SMALL_SHARE:
             rereading.fit_here(state, upkeep, lambda: [sample], len(sample), lambda *_: None, ROUGH)

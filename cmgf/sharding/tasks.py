@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from cmgf.arrays import Vector
 from cmgf.learning import passes, threads
-from cmgf.learning.binding import tame
 from cmgf.learning.intake import Batches, Intake
 from cmgf.learning.passes import Step, Totals
 from cmgf.learning.rereading import pass_of
 from cmgf.learning.rows import chunks, joined
+from cmgf.learning.survey import newton_batch
 from cmgf.responses.labels import Label
 from cmgf.sharding.summaries import Summary
 from refimpl import InputError, SquareRootGaussian
@@ -137,7 +137,7 @@ def log_likelihoods(request: Request[tuple[Vector, Vector]], samples: list[Sampl
 def _newton_batches(job: Job, sample: Sample) -> Iterator[NewtonBatch]:
     state = job.intake.learner.state
     for rows in passes.pieces(state, sample.rows(job)):
-        yield NewtonBatch(state.family, tame(state, rows))
+        yield newton_batch(state, rows)
 
 
 def revise(request: Request[Step], part: Shard | Sample, sites: bytes) -> tuple[Totals, bytes]:

@@ -163,6 +163,23 @@ def test_filters(family, form, data, variance, rate, weighted):
     assert_same_filter(problem, form, variance, rate, 1e-8)
 
 
+@given(complete_rows(Categorical(4), st.just(19), st.just(35), options=["times"]))
+def test_a_long_block_updates_one_triangle_and_copies_it(problem):
+    assert_same_filter(problem, "dense", 0.1, 0.0, 1e-8)
+
+
+@pytest.mark.parametrize("family", SCALAR[:-1], ids=repr)
+def test_few_nodes_hold_up_to_the_widest_rows_that_they_take(family):
+    means, variances = np.reshape(
+        np.meshgrid(np.linspace(-9, 6, 31), np.geomspace(1e-4, 0.04, 40)), (2, -1)
+    )
+    y = np.arange(len(means)) % (2.0 if type(family) is Bernoulli else 6.0)
+    rows = Rows(y, trials=trials_of(family, len(y)))
+    ours, our_log_z = site_matcher(family, rows)(means, variances)
+    theirs, their_log_z = match_moments(Likelihood.of(NUMPY, family, rows), means, variances)
+    np.testing.assert_allclose([*ours, our_log_z], [*theirs, their_log_z], rtol=1e-9, atol=1e-10)
+
+
 @pytest.mark.parametrize("rate", [0.0, 1e-3])
 @given(complete_rows(Normal(1e-4), st.just(24), st.just(3), options=["times"]))
 def test_a_covariance_that_would_lose_its_digits_goes_on_as_a_square_root(rate, problem):
