@@ -17,6 +17,7 @@ NO_INDICES, NO_VECTOR = np.zeros(0, np.int64), np.zeros(0)
 NO_MATRIX, NO_ARRAY3 = np.zeros((0, 0)), np.zeros((0, 0, 0))
 _EDGES = len(quadrature.LEVELS) + len(quadrature.BENDS) + 1
 _LAPACK_BLOCK = 64
+SHARED_PLANES, CHAIN_PLANES = 5, 3  # of the scratch array; see `softmax`
 
 
 def cells_of(inputs: Matrix | sparse.csr_array) -> Cells:
@@ -50,6 +51,7 @@ def records_of(rows: Rows, family: Family, noises: Vector, is_joint: bool = True
 
     together = blocks if is_joint else 1
     vectors, matrices = (count, members, blocks), (count, members, blocks, together)
+    planes = SHARED_PLANES + CHAIN_PLANES * (1 if together > MANY_CLASSES else together)
     return Records(
         y=filled(rows.y, np.nan),
         offsets=filled(rows.offsets, 0.0),
@@ -67,7 +69,7 @@ def records_of(rows: Rows, family: Family, noises: Vector, is_joint: bool = True
         log_probabilities=np.empty(count),
         expected=np.empty((count, blocks)),
         points=quadrature.general_rule(blocks).points if together > MANY_CLASSES else NO_MATRIX,
-        scratch=np.empty((5, max(together, 6), max(blocks, _EDGES))),
+        scratch=np.empty((planes, max(together, 7), max(blocks, _EDGES))),
     )
 
 

@@ -92,8 +92,8 @@ def subtract_square(matrix: Matrix, lines: Matrix) -> None:
 @jitable
 def cholesky(root: Matrix, matrix: Matrix, size: int) -> None:
     """Write `refimpl.linalg.cholesky` of the leading `size` rows and columns into `root`."""
-    for i in range(size):
-        for j in range(i + 1):
+    for j in range(size):  # a column's elements do not wait for each other, as a row's would
+        for i in range(j, size):
             rest = matrix[i, j]
             for m in range(j):
                 rest -= root[i, m] * root[j, m]

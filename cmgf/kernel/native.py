@@ -129,6 +129,21 @@ def call(typing: Context, address: types.Type, *arguments: types.Type) -> tuple:
 
 
 @intrinsic
+def head(typing: Context, vector: types.Array, stop: types.Integer) -> tuple:
+    """head(vector, stop) is vector[:stop], for a vector that is at least so long."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        whole = context.make_array(vector)(context, builder, values[0])
+        part = context.make_array(vector)(context, builder)
+        populate_array(part, whole.data, [values[1]], [_INT64(WORD)], WORD, None)
+        return part._getvalue()
+
+    return vector(vector, types.intp), generate
+
+
+@intrinsic
 def tail(typing: Context, vector: types.Array, start: types.Integer) -> tuple:
     """tail(vector, start) is vector[start:], without the many cases that a slice allows for."""
 

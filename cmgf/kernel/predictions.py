@@ -13,7 +13,7 @@ from cmgf.kernel.restraint import NEGLIGIBLE_SHARE, restrained
 from cmgf.kernel.vectors import add_scaled
 
 _restrained = inlined(restrained)
-_ROOT, _PROBABILITIES = 0, 4  # planes of the scratch array; the first is free once matched
+_ROOT, _PROBABILITIES = 0, 4  # planes of the scratch array
 
 
 @inlined
@@ -67,8 +67,9 @@ def expect_classes(records: Records, start: int, stop: int, usual: float) -> int
             if len(records.points):
                 _average_over_points(chances, mean, covariance, records.points, room)
             else:
+                softmax.match_factors(sites.win, 0, classes, 1.0, mean, covariance, room)
                 for c in range(classes):
-                    chances[c] = softmax.match_factors(sites.win, c, 1.0, mean, covariance, room)
+                    chances[c] = softmax.log_z(room, c)
                 _normalise(chances)
             add_scaled(records.expected[t], records.shares[t, m], chances)
     return stop

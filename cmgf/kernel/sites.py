@@ -107,9 +107,9 @@ def match_jointly(
     shift: Vector,
 ) -> float:
     """The rule for classes whose predictors are correlated."""
-    log_z = softmax.match_factors(match_win, label, weight, mean, covariance, room)
+    softmax.match_factors(match_win, label, 1, weight, mean, covariance, room)
     softmax.collect_site(label, room, precision, shift)
-    return log_z
+    return softmax.log_z(room, 0)
 
 
 def class_matcher(match_row: ClassRule, match_win: WinRule) -> Callable[..., int]:
