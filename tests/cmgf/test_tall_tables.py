@@ -45,10 +45,8 @@ def test_a_source_may_fill_its_arrays_again_while_the_threads_work(monkeypatch):
     assert_same_posterior(OnlineClassifier().fit_batches(source), wanted, 1e-3)
 
 
-@pytest.mark.parametrize(
-    ("task", "passes"), [("binary", 1), ("normal", 1), ("poisson", 1), ("multiclass", 2)]
-)
-def test_the_command_goes_on_from_its_stream_to_the_fit(task, passes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("task", ["binary", "normal", "poisson", "multiclass"])
+def test_the_command_needs_one_pass_after_its_stream(task, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random, rows = np.random.default_rng(0), 30_000
     X = pd.DataFrame({"a": 50 + 9 * random.uniform(-1, 1, rows), "b": random.random(rows) < 0.4})
@@ -63,7 +61,7 @@ def test_the_command_goes_on_from_its_stream_to_the_fit(task, passes, tmp_path, 
     X.assign(y=y).to_csv("tall.csv", index=False)
     monkeypatch.setattr(survey, "_SAMPLE_ROWS", 10_000)
     family = ["--family", task] if task in ("normal", "poisson") else []
-    assert fit("tall.csv -t y -o model", *family)["passes"] == passes
+    assert fit("tall.csv -t y -o model", *family)["passes"] == 1
     found = cmgf.load("model")
     monkeypatch.setattr(rereading, "TALL_TOLERANCE", 1e-9)
     wanted = estimator(task).fit(X, y)
