@@ -30,6 +30,7 @@ class FrameSurvey:
     tallies: dict[str, Tally] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
     names: tuple[str, ...] = ()
+    is_settled: bool = False  # whether no later rows can change the judgement
 
     @classmethod
     def of(cls, tables: Iterable[Table], known: Container[str] = ()) -> Self:
@@ -37,14 +38,14 @@ class FrameSurvey:
         survey, done = cls(), 0
         for table in tables:
             if table.reading:  # as a command's tables have, which were judged in their file
-                break
+                return cls(is_settled=True)
             survey.names = survey.names or table.names or ()
             for j, name in enumerate(table.names or ()):
                 if name not in known and name not in survey.typed:
                     survey._add(name, table.series(j), done)
             done += len(table)
             if done and len(survey.typed) == len(survey.names):
-                break
+                return replace(survey, is_settled=True)
         return survey
 
     def _add(self, name: str, series: Series, done: int) -> None:

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from cmgf.arrays import Vector
 from cmgf.estimators.base import OnlineEstimator
+from cmgf.features.reading import Reading
+from cmgf.features.surveying import FrameSurvey
 from cmgf.learning import rereading, survey, threads
 from cmgf.learning.intake import Batches
 from cmgf.learning.learner import Learner
@@ -90,6 +92,10 @@ def fit_shards(
         intake.response = Classes(Labels.of(found, declared=False))
     elif intake.response.labels:
         intake.response = intake.response.coded(np.zeros(0), classes)[0]
+    columns: FrameSurvey = _total(client, FrameSurvey.plus, tasks.survey, job, parts[:1])
+    if parts[1:] and not columns.is_settled:
+        columns = columns.plus(_total(client, FrameSurvey.plus, tasks.survey, job, parts[1:]))
+    intake.reading = Reading.of_whole(columns)
     with dense_only():
         seen = _total(client, summaries.added, tasks.summarise, job, parts)
         if seen is None:

@@ -57,7 +57,9 @@ class Summary:
             numbers, {column: sorted(levels[column]) for column in sorted(levels)}, missing
         )
         groups = Groups({}, {}).extended({column: [] for column in new.levels})
-        both = Encoder(ours.width, ours.names, ours.has_intercept, groups=groups).extended(new)
+        both = Encoder(
+            ours.width, ours.names, ours.has_intercept, groups=groups, reading=ours.reading
+        ).extended(new)
 
         def placed(stats: NumberStats, columns: Indices) -> NumberStats:
             return stats.placed(np.searchsorted(numbers, columns), len(numbers))
@@ -105,7 +107,7 @@ class Summary:
             regroup(learner, columns)
         levels = {column: sorted(term.by_name) for column, term in sorted(seen.categories.items())}
         new = NewWeights(seen.numbers.columns, levels, seen.missing.columns)
-        encoder = learner.state.encoder.extended(new)
+        encoder = replace(learner.state.encoder, reading=seen.reading).extended(new)
         check_room(encoder, blocks, 1)
         typical = np.zeros((1, encoder.width))
         typical[0, encoder.numbers.columns] = self.stats.usual().stats.mean

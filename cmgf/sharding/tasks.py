@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmgf.arrays import Vector
+from cmgf.features.frames import read_table
+from cmgf.features.surveying import FrameSurvey
 from cmgf.learning import passes, threads
 from cmgf.learning.intake import Batches, Intake
 from cmgf.learning.passes import Step, Totals
@@ -98,6 +100,12 @@ def find_classes(job: Job, shard: Shard) -> set[Label]:
     """The labels in a shard."""
     with shard.blamed():
         return job.draft().find_classes(job.read(shard.name))
+
+
+def survey(job: Job, shard: Shard) -> FrameSurvey:
+    """What it takes to judge the shard's columns."""
+    with shard.blamed():
+        return FrameSurvey.of(read_table(batch["X"]) for batch in job.read(shard.name))
 
 
 def summarise(job: Job, shard: Shard) -> Summary | None:

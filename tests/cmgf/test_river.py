@@ -31,12 +31,7 @@ def river_checks():
 
 @pytest.mark.parametrize(("model", "check"), list(river_checks()))
 def test_rivers_checks(model, check):
-    try:
-        check(model.clone())
-    except InputError as error:
-        if "began without" in str(error) or "not among the classes" in str(error):
-            pytest.xfail("the estimators refuse a key or a class that comes late")
-        raise
+    check(model.clone())
 
 
 def phishing(rows):

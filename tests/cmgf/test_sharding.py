@@ -104,6 +104,18 @@ def test_many_levels_are_grouped_in_shards_too(client, task):
     assert_same_fit(sharded, estimator(task).fit(X, y))
 
 
+def test_columns_are_judged_from_all_the_shards(client):
+    X, y, _ = messy("normal", 60)
+    # Each user comes once in each shard, and only the last shard shows that a price is no code.
+    X = X.assign(key=X.index.map("k{}".format), user_id=X.index % 20, price=["3"] * 59 + ["4.5"])
+    with pytest.warns(cmgf.ColumnWarning, match="'key'"):
+        paths = split(np.arange(60), 3, X=X, y=y)
+        sharded = fit_shards(estimator("normal"), paths, pd.read_pickle, client)
+        single = estimator("normal").fit(X, y)
+    assert sharded.column_kinds_.items() >= {"user_id": "category", "price": "number"}.items()
+    assert sharded.predict(X) == pytest.approx(single.predict(X), abs=1e-4)
+
+
 def test_a_wild_cell_in_one_shard_moves_no_weight(client):
     X, y = base(600)
     wanted = OnlineClassifier().fit(X[1:], y[1:])
@@ -193,14 +205,19 @@ def test_no_row_is_in_anything_that_can_leave_a_worker(client, monkeypatch):
         (lambda X: X.assign(late="soon"), InputError, "'late' holds numbers in some shards"),
         (lambda X: X.drop(columns="flag"), InputError, r"only one of them has \['flag'\]"),
         (lambda X: X.assign(late=np.inf), InputError, "1.pickle: X, row 0, column 'late' is inf"),
-        (lambda X: X.assign(city=X.city + "."), LimitError, "weights.*shards need a dense"),
+        (
+            lambda X: X.assign(city=X.city.cat.rename_categories("{}.".format)),
+            LimitError,
+            "weights.*shards need a dense",
+        ),
     ],
 )
 def test_a_bad_shard_is_named_and_the_model_is_kept(client, spoil, error, words):
     X, y, _ = messy("binary", 2100 if error is LimitError else 50)
     model = OnlineClassifier(covariance="dense").fit(X[:50], y[:50])
     before = model.coef_
-    X = X.assign(city=X.index.astype(str))  # each shard's levels fit, but not those of both
+    # Each shard's levels fit, but not those of both.
+    X = X.assign(city=pd.Categorical(X.index.astype(str)))
     with pytest.raises(error, match=words):
         fit_shards(
             model, written([{"X": X, "y": y}, {"X": spoil(X), "y": y}]), pd.read_pickle, client
