@@ -56,7 +56,8 @@ def merged(first: Sample | None, second: Sample | None) -> Sample | None:
 def shuffled(schema: Schema, values: Chunk) -> Chunk:
     """The rows in a random order, each about as often as its weight says."""
     # Sorted first, so that the order of a short file does not matter.
-    rows = np.lexsort([*map(as_numbers, values.columns)])
+    pairs = zip(schema.columns, values.columns, strict=True)
+    rows = np.lexsort([as_numbers(cells) for c, cells in pairs if c.role != "sample_weight"])
     totals = np.cumsum(_weights(schema, values)[rows])
     count = int(np.clip(totals[-1], len(rows), ROWS))
     rows = rows[np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)]

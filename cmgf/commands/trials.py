@@ -21,6 +21,7 @@ from refimpl.model.errors import InputError, NumericalError
 
 # With fewer rows than these, in all or for each class, a win would be luck.
 _FEWEST_ROWS, _FEWEST_PER_CLASS = 30, 8
+_ENOUGH_SCORED = 125  # rows
 # Past these numbers of weights, a trial does without replay, and then without correlations.
 _MOST_REPLAYED, _MOST_CORRELATED = 64, 256
 # Where the columns say little, all families predict nearly the same means, and on true counts
@@ -136,7 +137,7 @@ def _losses(schema: Schema, options: FitOptions, values: Chunk) -> _Losses | Non
     A small sample is also learnt backwards, so that each of its rows is scored.
     """
     half = len(values.rows) // 2
-    orders = [values] if 4 * half > sampling.ROWS else [values, values.part(slice(None, None, -1))]
+    orders = [values, values.part(slice(None, None, -1))] if half < _ENOUGH_SCORED else [values]
     scored = []
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -109,9 +109,7 @@ def test_the_sample_stands_for_all_of_a_sorted_table(monkeypatch, source):
 def test_a_table_of_frequencies_is_judged_as_its_rows_would_be():
     table = simulated("rare events").assign(a=lambda t: t.a > 0)[["a", "y"]]
     by_row, counted = fitted(table), fitted(table.value_counts().reset_index(), "--weight count")
-    ours, theirs = counted["family_trials"][0], by_row["family_trials"][0]
-    assert (ours["family"], ours["rows"]) == (theirs["family"], 400)
-    assert ours["log_loss"] == pytest.approx(theirs["log_loss"], rel=0.01)  # the shuffles differ
+    assert counted["family_trials"] == by_row["family_trials"] != []
 
 
 def test_an_exposure_leaves_only_the_counts():
