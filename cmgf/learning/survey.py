@@ -63,10 +63,11 @@ def can_go_on(learner: Learner) -> bool:
     In a short table the survey costs little, and makes the result that of any other fit.
     """
     state = learner.state
-    if not isinstance(learner.upkeep, Replay) or state.lacks_unit:
+    if not isinstance(learner.upkeep, Replay) or state.lacks_unit or state.encoder.late:
         return False
-    has_dropped_values = state.stats.least_ranges.any()  # as a saved model's statistics have
-    return not has_dropped_values and sample_size(state) < SMALL_SHARE * state.count
+    # Saving a model drops its columns' outer values, and the levels that only one row had.
+    was_saved = state.stats.least_ranges.any() or state.sightings.dropped
+    return not was_saved and sample_size(state) < SMALL_SHARE * state.count
 
 
 def go_on(learner: Learner, source: Source, progress: Progress) -> int:
