@@ -12,6 +12,7 @@ import numpy as np
 from cmgf.arrays import Flags, Indices, Matrix, Vector
 from cmgf.features.encoder import Encoder
 from cmgf.features.groups import Groups
+from cmgf.features.reading import Reading
 from cmgf.kernel.layout import UNSEEN
 from cmgf.learning.beliefs import positions
 from cmgf.learning.centring import categories
@@ -81,7 +82,7 @@ def without_levels(learner: Learner, dropped: Indices) -> Learner:
 
 
 def _encoder(old: Encoder, places: Indices) -> Encoder:
-    encoder = old.moved(places)
+    encoder = old.moved(places).with_reading(_reading(old, places))
     if not old.groups:
         return encoder
     by_name = {}
@@ -90,6 +91,18 @@ def _encoder(old: Encoder, places: Indices) -> Encoder:
         by_name[column] = {level: place - encoder.size for level, place in moved.items()}
     counts = {column: len(levels) for column, levels in by_name.items()}
     return replace(encoder, groups=Groups(by_name, counts))
+
+
+def _reading(old: Encoder, places: Indices) -> Reading:
+    """The reading without the spellings of dropped levels, which would name them too."""
+    columns = dict(old.reading.columns)
+    for number, term in old.categories.items():
+        column = columns.get(old.column_name(number))
+        if column and column.spellings:
+            dropped = {level for level, place in term.by_name.items() if places[place] == UNSEEN}
+            spellings = {key: name for key, name in column.spellings.items() if name not in dropped}
+            columns[column.name] = replace(column, spellings=spellings)
+    return replace(old.reading, columns=columns)
 
 
 def _upkeep(learner: Learner, encoder: Encoder, places: Indices) -> Upkeep:

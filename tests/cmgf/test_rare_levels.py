@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 import cmgf
 from cmgf import OnlineClassifier, OnlineRegressor
 from cmgf.features import growing
+from tests.cmgf.commands import fit
 from tests.cmgf.simulated import streamed
 
 
@@ -106,3 +107,13 @@ def test_an_id_column_costs_a_stream_little_and_is_not_in_its_file(data, tmp_pat
     assert len(contents) < 2**17
     assert np.isfinite(loaded.group_sd_["customerID"]) and np.isfinite(loaded.coef_).all()
     assert log_loss(y, loaded.partial_fit(X[:100], y[:100]).predict_proba(X)) < without
+
+
+def test_the_spellings_that_a_command_learnt_name_no_dropped_level(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y, _ = visits()
+    X.assign(user=X.user.str.title(), y=y).to_csv("t.csv", index=False)
+    fit("t.csv -t y --checkpoint c.cmgf")
+    cmgf.load("c.cmgf").save("m.cmgf", notes={})
+    contents = (tmp_path / "m.cmgf").read_bytes()
+    assert b"stranger" not in contents.lower() and b'["user1", "User1"]' in contents
