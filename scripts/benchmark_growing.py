@@ -37,6 +37,16 @@ def queries() -> tuple[list[Event], list[int]]:
     return events, table.category.str.contains("card").astype(int).tolist()
 
 
+def served(model: Peer, events: Sequence[Event], labels: Sequence[int]) -> tuple[float, float]:
+    """The log loss and the microseconds a row, when each event is predicted and then learnt."""
+    chances, start = [], time.process_time()
+    for event, label in zip(events, labels, strict=True):
+        chances.append(model.predict_proba_one(event)[1])
+        model.learn_one(event, label)
+    microseconds = 1e6 * (time.process_time() - start) / len(events)
+    return log_loss(labels, chances), microseconds
+
+
 def race(name: str, events: Sequence[Event], labels: Sequence[int]) -> None:
     peers: Mapping[str, Peer] = {
         "cmgf": OnlineClassifier(),
@@ -44,15 +54,12 @@ def race(name: str, events: Sequence[Event], labels: Sequence[int]) -> None:
         "river, AdaGrad 0.3": linear_model.LogisticRegression(optim.AdaGrad(0.3)),
     }
     keys = len(set().union(*events))
-    print_header(f"{name}: {len(events):,} events, {keys:,} keys", "log loss", "us a row", "MiB")
+    heading = f"{name}: {len(events):,} events, {keys:,} keys"
+    print_header(heading, "log loss", "us a row", "with no new key", "MiB")
     for title, model in peers.items():
-        chances, start = [], time.perf_counter()
-        for event, label in zip(events, labels, strict=True):
-            chances.append(model.predict_proba_one(event)[1])
-            model.learn_one(event, label)
-        microseconds = 1e6 * (time.perf_counter() - start) / len(events)
-        size = len(pickle.dumps(model)) / 2**20
-        print_row(title, log_loss(labels, chances), microseconds, size)
+        loss, first = served(model, events, labels)
+        again = served(model, events, labels)[1]
+        print_row(title, loss, first, again, len(pickle.dumps(model)) / 2**20)
 
 
 def ids() -> None:
@@ -60,12 +67,12 @@ def ids() -> None:
     y = table.pop("Churn")
     print_header("telco, in batches of 20", "log loss", "seconds")
     for title, X in {"with customerID": table, "without": table.drop(columns="customerID")}.items():
-        model, start = OnlineClassifier(), time.perf_counter()
+        model, start = OnlineClassifier(), time.process_time()
         chances = [
             model.predict_then_fit(X[t : t + 20], y[t : t + 20]) for t in range(0, len(y), 20)
         ]
         loss = log_loss(y, np.concatenate(chances))
-        print_row(title, loss, time.perf_counter() - start)
+        print_row(title, loss, time.process_time() - start)
 
 
 if __name__ == "__main__":
