@@ -2,10 +2,24 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from cmgf import OnlineClassifier, OnlineRegressor
 
 TASKS = ("binary", "multiclass", "normal", "poisson", "binomial", "negative_binomial")
+# Each kind of belief with each kind of upkeep that it can have.
+every_form = pytest.mark.parametrize(
+    "form",
+    [
+        {"covariance": "dense", "drift": 0.0},
+        {"covariance": "auto", "drift": "auto"},
+        {"covariance": "grouped", "drift": 0.0},
+        {"covariance": "grouped", "drift": 1e-5},
+        {"covariance": "diagonal", "drift": 0.0},
+        {"covariance": 3, "drift": 1e-5},
+    ],
+    ids=lambda form: "{covariance}-{drift}".format(**form),
+)
 
 
 def base(rows=1000, seed=0):

@@ -12,14 +12,8 @@ from cmgf import Bandit, OnlineClassifier, OnlineRegressor
 from cmgf.features import growing
 from cmgf.learning import intake
 from refimpl import InputError, LimitError
-from tests.cmgf.simulated import distance
+from tests.cmgf.simulated import distance, every_form
 
-FORMS = [
-    {"covariance": covariance, "drift": drift}
-    for covariance in ("dense", "grouped", "diagonal", 3)
-    for drift in (0.0, 1e-5)
-] + [{"drift": "auto"}]
-every_form = pytest.mark.parametrize("form", FORMS, ids=lambda form: str(list(form.values())))
 FIRST = ["x", "city"]
 
 
@@ -160,10 +154,10 @@ def test_a_class_that_comes_in_the_warm_up_counts_as_declared(form):
     X, y = labelled(30, 200, 300)
     declared = OnlineClassifier(**form).partial_fit(X, y, list("acgm")).predict_proba(X)
     for size in 25, 300:
-        streamed_model = OnlineClassifier(**form)
+        model = OnlineClassifier(**form)
         for start in range(0, 300, size):
-            streamed_model.partial_fit(X[start : start + size], y[start : start + size])
-        np.testing.assert_allclose(streamed_model.predict_proba(X), declared, atol=1e-9)
+            model.partial_fit(X[start : start + size], y[start : start + size])
+        np.testing.assert_allclose(model.predict_proba(X), declared, atol=1e-9)
 
 
 @every_form

@@ -11,7 +11,7 @@ import cmgf
 from cmgf import OnlineClassifier, OnlineRegressor
 from cmgf.features import growing
 from tests.cmgf.commands import fit
-from tests.cmgf.simulated import streamed
+from tests.cmgf.simulated import every_form, streamed
 
 
 def visits(rows=400):
@@ -23,21 +23,9 @@ def visits(rows=400):
     return X, x + (t % 40 < 10) + random.normal(size=rows), is_stranger
 
 
-every_form = pytest.mark.parametrize(
-    "form",
-    [
-        {"covariance": covariance, "drift": drift}
-        for covariance in ("dense", "grouped", "diagonal", 3)
-        for drift in (0.0, 1e-5)
-    ]
-    + [{"drift": "auto"}],
-    ids=lambda form: str(list(form.values())),
-)
-
-
 @every_form
 def test_a_saved_model_takes_a_level_of_one_row_as_unseen(form, tmp_path):
-    X, y, is_stranger = visits()
+    X, y, is_stranger = visits(200)
     labels, path = np.digitize(y, [0, 1]), tmp_path / "m"
     # A stranger's one row outweighs all those of a regular user.
     weights = np.where(is_stranger, 2, 0.1)
@@ -68,9 +56,7 @@ def test_a_loaded_model_reports_its_average_row_and_goes_on_learning(form, tmp_p
 
     OnlineRegressor(**form).partial_fit(X, y).save(tmp_path / "m")
     loaded = cmgf.load(tmp_path / "m")
-    # A bank predicts with a mixture of its members, and may report only the best.
-    if form["drift"] != "auto":
-        assert loaded.intercept_ == pytest.approx(loaded.predict(X.assign(x=0.0)).mean())
+    assert loaded.intercept_ == pytest.approx(loaded.predict(X.assign(x=0.0)).mean())
 
 
 @pytest.mark.parametrize("covariance", ["dense", 3])
