@@ -202,7 +202,7 @@ def test_no_row_is_in_anything_that_can_leave_a_worker(client, monkeypatch):
 @pytest.mark.parametrize(
     ("spoil", "error", "words"),
     [
-        (lambda X: X.assign(late="soon"), InputError, "'late' holds numbers in some shards"),
+        (lambda X: X.assign(late="soon"), InputError, "1.pickle.*'soon' is not a number"),
         (lambda X: X.drop(columns="flag"), InputError, r"only one of them has \['flag'\]"),
         (lambda X: X.assign(late=np.inf), InputError, "1.pickle: X, row 0, column 'late' is inf"),
         (
