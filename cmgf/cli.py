@@ -38,6 +38,7 @@ try:
         Level,
         Model,
         Separator,
+        Sheet,
         auto_or_number,
         cells,
         column,
@@ -149,6 +150,7 @@ def fit(
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
 ) -> None:
     """Learn a model of one column of a table from the others."""
     with _importing():
@@ -174,7 +176,7 @@ def fit(
     given = cast(
         "FitOptions", {name: value for name, value in options.items() if value not in (None, [])}
     )
-    dialect = Dialect(separator, header, decimal, dates, encoding)
+    dialect = Dialect(separator, header, decimal, dates, encoding, sheet)
     if workers is None and scheduler is None:
         view = fit.fit(file, dialect, given, output, checkpoint, resume, all_new)
     elif checkpoint or resume or checkpoint_every or all_new:
@@ -210,13 +212,14 @@ def predict(
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
 ) -> None:
     """Predict each row of a table, with an interval."""
     with _importing():
         from cmgf.commands.predict import predict
         from cmgf.tables.table import Dialect
 
-    dialect = Dialect(separator, header, decimal, dates, encoding)
+    dialect = Dialect(separator, header, decimal, dates, encoding, sheet)
     predict(model, file, dialect, output, level, keep or [], as_json)
 
 

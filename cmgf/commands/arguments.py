@@ -108,4 +108,5 @@ Header = Annotated[bool | None, option("Whether the columns have a row of names.
 Decimal = Annotated[Literal["point", "comma"] | None, option("1,234.5 or 1.234,5.", _FILE)]
 Dates = Annotated[Literal["dmy", "mdy"] | None, option("Day first, or month first.", _FILE)]
 Encoding = Annotated[str, option("Such as cp1252. Default: utf-8.", _FILE, callback=_encoding)]
+Sheet = Annotated[str | None, option("The sheet of a workbook.", _FILE, metavar="NAME")]
 Family = Literal["bernoulli", "categorical", "normal", "poisson", "negative_binomial", "binomial"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from cmgf.commands import overview, terminal
 from cmgf.commands.files import load_model
 from cmgf.commands.notes import Notes
-from cmgf.commands.settings import check_level, settings
+from cmgf.commands.settings import as_event, check_level, settings
 from cmgf.commands.wording import ratio_name
 from cmgf.estimators.comparison import Comparison
 from cmgf.responses.labels import Label
@@ -35,7 +35,9 @@ def compare(
         )
     found: list[tuple[str, Label, Comparison]] = []
     for of, is_ratio in (("predictor", exponentiate), ("mean", False)):
-        result = model.compare(first, second, level, of=of, exponentiate=is_ratio)
+        result = model.compare(
+            as_event(schema, first), as_event(schema, second), level, of=of, exponentiate=is_ratio
+        )
         by_class = result if isinstance(result, dict) else {None: result}
         found += [(of, label, each) for label, each in by_class.items()]
 
@@ -53,7 +55,7 @@ def compare(
     notes = [f"The model predicts {subject}."]
     if at:
         notes.append(f"Both rows have {', '.join(at)}.")
-    if len(first) < model.n_features_in_:
+    if len(first) < len(model.column_kinds_):
         notes.append("The other columns are at their averages.")
     title = f"{', '.join(row)} against {', '.join(against)}"
     terminal.show_comparisons(title, " ".join(notes), lines, level)

@@ -7,13 +7,15 @@ from cmgf.commands import sampling, terminal, trials
 from cmgf.commands.files import check_model_output, file_kind, load_model, reading, sole_writer
 from cmgf.commands.fingerprints import Recorder
 from cmgf.commands.learning import Training
-from cmgf.commands.notes import Notes
+from cmgf.commands.notes import KnownLevels, Notes
 from cmgf.commands.options import DEFAULTS, FitOptions, choices_of, new_model
 from cmgf.commands.overview import Overview, overview, totals
 from cmgf.commands.resuming import new_rows
 from cmgf.commands.wording import counted
 from cmgf.estimators.building import Estimator
-from cmgf.tables.choosing import adapt, choose
+from cmgf.responses.classes import Classes
+from cmgf.tables.adapting import for_learning
+from cmgf.tables.choosing import choose
 from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Dialect, Table
@@ -76,15 +78,12 @@ def _fit(
         remarks.append(f"Skipped {counted(training.unlabelled, 'row')} with no target.")
     view, now = overview(model, notes), totals(notes)
     rows, weight = now.rows - earlier.rows, now.weight - earlier.weight
+    first = notes.schema if saved is None else Notes.of(saved).schema
+    added, grown = _growth(first, notes.schema, table)
+    remarks += grown
     if saved is not None:
-        unused = _new_columns(notes.schema, table)
         loss = (now.loss - earlier.loss) / weight if weight else None
-        view["this_run"] = {"rows": rows, "log_loss": loss, "unused_columns": unused}
-        if unused:
-            remarks.append(
-                f"Not used, since the model has no such column: {', '.join(unused)}. "
-                "To use new columns, fit again without --resume."
-            )
+        view["this_run"] = {"rows": rows, "log_loss": loss, "new_columns": added}
         if not rows:
             remarks.append("No row was new. If they only look the same, pass --all-new.")
     remarks += unsaved(output or checkpoint)
@@ -135,16 +134,39 @@ def _take_up(
                 f"--{name.replace('_', '-')} differs from that of the model being resumed. "
                 "Leave it out, or fit again without --resume"
             )
-    table = notes.schema.table(path, dialect)
-    positions = notes.schema.positions(table)
+    table = notes.schema.table(path, dialect, KnownLevels(model))
     _spool_if_useful(table, notes.options, checkpoint)
-    schema, survey = adapt(notes.schema, table, positions)
+    takes = {
+        "takes_columns": "columns" not in notes.options,
+        "takes_classes": "classes" not in notes.options,
+    }
+    old = notes.schema
+    schema, survey = for_learning(old, table, **takes)
+    if schema.classes != old.classes:
+        _reopen_classes(model)
+        notes.history.add_classes(old.classes or [], schema.classes or [])
     return replace(notes, schema=schema, options=notes.options | options), table, survey
 
 
-def _new_columns(schema: Schema, table: Table) -> list[str]:
-    known = set(schema.positions(table).values())
-    return [name for j, name in enumerate(table.names) if j not in known]
+def _reopen_classes(model: Estimator) -> None:
+    """The command declares its classes to the model, which would then take no others."""
+    state = model._state
+    assert state.response.labels
+    state.response = Classes(replace(state.response.labels, declared=False))
+
+
+def _growth(old: Schema, new: Schema, table: Table) -> tuple[list[str], list[str]]:
+    """The columns that a run has added, and remarks on all that was new to the model."""
+    added = new.late[len(old.late) :]
+    known = set(new.positions(table).values())
+    unused = [name for j, name in enumerate(table.names) if j not in known]
+    classes = [str(label) for label in new.classes or () if label not in (old.classes or ())]
+    lists = {
+        "New columns, which start at their prior": added,
+        "New classes, which start at their prior": classes,
+        "New columns that are not used": unused,
+    }
+    return added, [f"{what}: {', '.join(names)}." for what, names in lists.items() if names]
 
 
 def _learn(training: Training, all_new: bool) -> tuple[int, list[str]]:

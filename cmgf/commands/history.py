@@ -1,6 +1,6 @@
 """How the learning went, in sums and snapshots whose size does not grow with the rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,6 +53,12 @@ class History:
         shares = predicted.clip(1e-6, 1 - 1e-6)
         places = 4 * np.log(shares / (1 - shares))  # several times as quick as SciPy's logit
         self._bin(places, weights[:, None], predicted, outcomes)
+
+    def add_classes(self, old: Sequence[object], new: Sequence[object]) -> None:
+        """Give each stage a weight of zero for the classes that are among the `new` ones alone."""
+        for stage in self.sums:
+            weights = dict(zip(old, stage[3:], strict=True))
+            stage[3:] = [weights.get(label, 0.0) for label in new]
 
     def add_values(
         self,

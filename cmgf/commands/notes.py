@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
+from cmgf.columns.column import Column
 from cmgf.commands.cursor import Cursor
 from cmgf.commands.fingerprints import Ledger
 from cmgf.commands.history import History
@@ -11,7 +12,7 @@ from cmgf.commands.trials import Trial
 from cmgf.estimators.building import Estimator
 from cmgf.limits import MAX_COLUMNS
 from cmgf.storage.archive import Document
-from cmgf.tables.schema import Column, Schema
+from cmgf.tables.schema import Schema
 from refimpl.model.errors import InputError
 
 _KEY = "command_line"
@@ -59,6 +60,16 @@ class Notes:
             raise InputError(f"the model's notes are damaged or too new ({error})") from None
 
 
+@dataclass(frozen=True)
+class KnownLevels:
+    """All the levels that a model names, in any column."""
+
+    model: Estimator
+
+    def __contains__(self, level: object) -> bool:
+        return any(level in term.by_name for term in self.model._state.encoder.categories.values())
+
+
 def _schema_of(model: Estimator) -> Schema:
     classes = model.classes_.tolist() if hasattr(model, "classes_") else None
     if not (family := model._state.response.name):
@@ -68,4 +79,5 @@ def _schema_of(model: Estimator) -> Schema:
     kinds = model.column_kinds_ if model.n_features_in_ <= MAX_COLUMNS else {}
     features = [reading.columns.get(name, Column(name, "X", "number", "point")) for name in kinds]
     names = list(reading.all_names(tuple(kinds)))
-    return Schema(family, features, names, named, classes, reading.left_out)
+    late = [name for name in kinds if named and name not in reading.first_names]
+    return Schema(family, features, names, named, classes, reading.left_out, late=late)

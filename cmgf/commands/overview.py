@@ -29,7 +29,7 @@ class Run(TypedDict):
 
     rows: int
     log_loss: float | None
-    unused_columns: list[str]
+    new_columns: list[str]
 
 
 class Totals(NamedTuple):

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
+from cmgf.columns.judging import ID_LIKE
 from cmgf.commands import terminal, writing
 from cmgf.commands.files import check_output, is_standard_output, load_model, reading
-from cmgf.commands.notes import Notes
+from cmgf.commands.notes import KnownLevels, Notes
 from cmgf.commands.settings import check_level
 from cmgf.estimators.building import Estimator
 from cmgf.estimators.regressor import Regressor
 from cmgf.limits import MAX_COLUMNS
-from cmgf.tables.choosing import ID_LIKE, adapt
+from cmgf.tables.adapting import for_predicting
 from cmgf.tables.schema import Arguments
 from cmgf.tables.table import Dialect
 from refimpl.model.errors import InputError
@@ -40,13 +40,13 @@ def predict(
     if model.n_features_in_ > MAX_COLUMNS and not schema.width:
         raise InputError(f"{source} was fitted in Python on a very wide array: predict there")
     with reading(path), terminal.progress() as bar:
-        table = schema.table(path, dialect)
+        table = schema.table(path, dialect, KnownLevels(model))
         positions = schema.positions(table)
         ids = [name for name, why in schema.left_out.items() if why == ID_LIKE]
         kept = table.positions(keep) or [positions[name] for name in ids if name in positions]
         if schema.width and any(kept):
             raise InputError("of svmlight rows, --keep can copy only the label")
-        schema, survey = adapt(schema.for_predicting(), table, positions)
+        schema, survey = for_predicting(schema, table)
 
         def results() -> Iterator[pa.Table]:
             done = 0

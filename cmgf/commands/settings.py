@@ -1,11 +1,13 @@
 """What a user asks of a saved model: a level, and cells that are read as its table's were."""
 
-import math
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from cmgf.columns import cells as parse
-from cmgf.columns.column import Column
+from cmgf.columns.column import PERCENT, Column
+from cmgf.columns.dates import DAY, EPOCH
 from cmgf.estimators.building import Estimator
 from cmgf.features.encoder import Encoder
 from cmgf.learning.centring import column_named, level_named
@@ -41,6 +43,19 @@ def settings(model: Estimator, schema: Schema, texts: list[str]) -> Settings:
     return found
 
 
+def as_event(schema: Schema, cells: Settings) -> dict[str, object]:
+    """The cells as a model takes them, which is with its dates and percentages written as such."""
+    event: dict[str, object] = dict(cells)
+    for column in schema.columns:
+        if not isinstance(value := cells.get(column.name), float):
+            continue
+        if column.kind == "date":
+            event[column.name] = EPOCH + value * DAY
+        elif column.unit == PERCENT:
+            event[column.name] = f"{100 * value}{PERCENT}"
+    return event
+
+
 def _split(encoder: Encoder, text: str) -> tuple[str, str]:
     """The column, in the model's spelling if it has it, and the value. Either may hold a "="."""
     if "=" not in text:
@@ -67,7 +82,12 @@ def _level(encoder: Encoder, number: int, column: Column, text: str) -> str | No
 def _number(column: Column, text: str) -> float | None:
     if text in parse.GAPS:
         return None
-    value = float(parse.values(pa.array([text]), column.form or "point")[0])
-    if math.isnan(value):
-        raise InputError(f"column {column.name!r} takes a {column.kind}, and {text!r} is not one")
+    column = replace(column, form=column.form or "point")
+    try:
+        (value,) = column.read(pa.array([text]), np.zeros(1, int)).to_pylist()
+    except InputError:
+        what = "percentage" if column.unit == PERCENT else column.kind
+        raise InputError(
+            f"column {column.name!r} takes a {what}, and {text!r} is not one"
+        ) from None
     return value

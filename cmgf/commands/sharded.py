@@ -1,6 +1,7 @@
 """`cmgf fit --workers` and `--scheduler`: one model of many files, each read by a worker."""
 
 import glob
+import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from distributed import Client, KilledWorker
 
 import cmgf
+from cmgf.columns.column import Column
 from cmgf.commands import sampling, terminal, trials
 from cmgf.commands.files import check_model_output, reading
 from cmgf.commands.fingerprints import Ledger, Recorder
@@ -25,12 +27,12 @@ from cmgf.sharding.suitability import check_shardable
 from cmgf.tables.choosing import choose
 from cmgf.tables.chunks import Chunk
 from cmgf.tables.pooling import Findings, PooledSurvey
-from cmgf.tables.schema import Arguments, Column, Schema
+from cmgf.tables.schema import Arguments, Schema
 from cmgf.tables.table import Dialect, NoRowsError, Table
 from cmgf.tables.targets import candidates
 from refimpl.model.errors import InputError
 
-_MOST_REMARKS = 10
+_MOST_REMARKS, _MOST_SAMPLED_FILES = 10, 16
 
 
 def fit(
@@ -62,8 +64,7 @@ def fit(
         ):
             schema, survey = choose(first, choices, partial(_survey, client, paths))
             allowed = candidates(schema, survey[first.position(schema.target)], choices)
-            draw = partial(_sample, client, paths, schema, dialect)
-            schema, tried = trials.best(allowed, options, draw)
+            schema, tried = _family(client, paths, allowed, options, dialect)
             model = cmgf.fit_shards(
                 new_model(schema, options),
                 paths,
@@ -131,15 +132,23 @@ def _findings(
     return Findings({}, 0, set(), [f"{path}: Skipped, since it has no rows."])
 
 
-def _sample(client: Client, paths: list[Path], schema: Schema, dialect: Dialect) -> Sample | None:
-    drawn = scheduling.each(client, partial(_draw, schema), dialect, paths, range(len(paths)))
-    return scheduling.total(client, sampling.merged, drawn)
+def _family(
+    client: Client, paths: list[Path], allowed: list[Schema], options: FitOptions, dialect: Dialect
+) -> tuple[Schema, list[trials.Trial]]:
+    """One worker draws the sample and tries the families, so that no row has to travel."""
+    step = math.ceil(len(paths) / _MOST_SAMPLED_FILES)
+    draw = partial(_sample, allowed[0], dialect, paths[step // 2 :: step])
+    return client.submit(partial(trials.best, allowed, options, draw), pure=False).result()
 
 
-def _draw(schema: Schema, dialect: Dialect, path: Path, seed: int) -> Sample | None:
-    with reading(path), suppress(NoRowsError):
-        return sampling.draw(schema, schema.table(path, dialect), seed)
-    return None
+def _sample(schema: Schema, dialect: Dialect, paths: list[Path]) -> Sample | None:
+    sample = None
+    for seed, path in enumerate(paths):
+        with reading(path), suppress(NoRowsError):
+            sample = sampling.merged(
+                sample, sampling.draw(schema, schema.table(path, dialect), seed)
+            )
+    return sample
 
 
 def _ledger(client: Client, paths: list[Path], schema: Schema, dialect: Dialect) -> Ledger:

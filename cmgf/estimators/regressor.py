@@ -222,6 +222,3 @@ class Regressor(EventEstimator):
             if math.isnan(mean):
                 return float(self._expected(self._event(x, learning=False), options)[0])
             return mean
-
-
-OnlineRegressor = Regressor  # the name under which commands/predict.py imports it

@@ -24,7 +24,6 @@ class Response(ABC):
     name: str  # as `family=` and `--family` spell it
     title: str  # of the model, for people
     predictor_name: str  # what a weight adds to
-    evidence: ClassVar[str | None] = None  # what in a file's target leads to this family
 
     labels: Labels | None = None
     blocks = 1  # the predictors in a row

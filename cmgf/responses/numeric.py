@@ -18,7 +18,6 @@ class Measurements(Response):
     """A Normal y, whose noise variance is learnt."""
 
     name, title, predictor_name = "normal", "linear regression", "target"
-    evidence = "The target holds measurements"
     noise_name, is_gaussian = "noise_variance_", True
 
     def family(self, noise: float = 1.0) -> Family:
@@ -75,7 +74,6 @@ class Counts(Fixed):
     """A y whose mean is exp(predictor), times its exposure if the family takes one."""
 
     title, predictor_name = "Poisson regression", "log of the mean"
-    evidence = "The target holds counts"
     has_log_link = True
 
     @property
@@ -97,7 +95,6 @@ class OverdispersedCounts(Counts):
     """Negative binomial counts, whose dispersion is learnt."""
 
     title = "negative binomial regression"
-    evidence = "The target holds counts that vary more than Poisson's"
     noise_name = "dispersion_"
 
     def family(self, noise: float = 1.0) -> Family:

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from cmgf.columns.cells import without_gaps
 from cmgf.columns.column import Column
-from cmgf.columns.judging import ID_LIKE as ID_LIKE
 from cmgf.columns.judging import may_be_id
 from cmgf.columns.tally import Tally
 from cmgf.limits import MAX_WEIGHTS
@@ -50,26 +48,14 @@ def choose(
     family, labels, classes = choose_target(
         survey, target, choices, target in categorical, table.names[target]
     )
-    columns, left_out, terms = [labels], {}, {}
+    columns = [labels]
     for j, role in list(roles.items())[1:]:
         kind = "date" if role == "times" and survey[j].kind == "date" else "number"
         columns.append(survey.column(j, role, kind))
-    # A blank above the first column marks a saved index. Any other leaves a column nameless.
-    first_name = table.header[0] if table.has_header else None
-    for j in features:
-        tally, kind = survey[j], "category" if j in categorical else survey.kind(j)
-        if j in listed - categorical and j in named_ids:
-            kind = tally.kind
-        if kind == "category" and j not in categorical:
-            _refuse_units(tally)
-            if tally.kind == "number" and j not in named_ids:
-                survey.remarks.append(f"The numbers in {tally.name} are codes, so each is a level.")
-        reason = survey.why_not(j, kind, (table.header[j] or None) if j else first_name)
-        if reason and j not in listed | categorical:
-            left_out[tally.name] = reason
-        else:
-            columns.append(survey.column(j, "X", kind, exact=j in categorical))
-            terms[tally.name] = len(tally.levels) if kind == "category" else 1
+    inputs, left_out = judged_features(table, survey, features, listed, categorical)
+    columns += inputs
+    counts = {tally.name: len(tally.levels) for tally in survey.tallies.values()}
+    terms = {c.name: counts[c.name] if c.kind == "category" else 1 for c in inputs}
     if not terms and (texts := [name for name in left_out if survey[table.position(name)].levels]):
         raise InputError(
             f"no column is left to learn from: {texts[0]!r} is {left_out[texts[0]]}. "
@@ -79,6 +65,29 @@ def choose(
     if choices.covariance == "dense":
         _check_size(terms, blocks)
     return Schema(family, columns, table.names, table.has_header, classes, left_out), survey
+
+
+def judged_features(
+    table: Table, survey: Survey, positions: list[int], listed: set[int], categorical: set[int]
+) -> tuple[list[Column], dict[str, str]]:
+    """The columns to use, and why each other is left out, as none that the user named is."""
+    columns, left_out = [], {}
+    # A blank above the first column marks a saved index. Any other leaves a column nameless.
+    first_name = table.header[0] if table.has_header else None
+    for j in positions:
+        tally, kind = survey[j], "category" if j in categorical else survey.kind(j)
+        if j in listed - categorical and may_be_id(tally.name):
+            kind = tally.kind
+        reason = survey.why_not(j, kind, (table.header[j] or None) if j else first_name)
+        if kind == "category" and j not in categorical:
+            _refuse_units(tally)
+            if tally.kind == "number" and not (reason or may_be_id(tally.name)):
+                survey.remarks.append(f"The numbers in {tally.name} are codes, so each is a level.")
+        if reason and j not in listed | categorical:
+            left_out[tally.name] = reason
+        else:
+            columns.append(survey.column(j, "X", kind, exact=j in categorical))
+    return columns, left_out
 
 
 def _glance(table: Table, choices: Choices, target: int, categorical: set[int]) -> None:
@@ -119,23 +128,6 @@ def _check_size(terms: dict[str, int], classes: int) -> None:
             f"it needs {size:,} weights or more, past the limit of {MAX_WEIGHTS:,} for a dense "
             f"covariance. Leave columns out with --ignore or --columns. The largest: {listed}"
         )
-
-
-def adapt(schema: Schema, table: Table, positions: dict[str, int]) -> tuple[Schema, Survey]:
-    """A saved schema for a new table, which may write its numbers and dates another way."""
-    if missing := [c.name for c in schema.columns if c.name not in positions]:
-        raise InputError(f"it lacks the model's column {', '.join(map(repr, missing[:10]))}")
-    is_reread = schema.column("y") is not None
-    surveyed = [
-        positions[c.name] for c in schema.columns if c.form or (is_reread and not schema.width)
-    ]
-    as_text = {positions[c.name] for c in schema.columns if not c.form}
-    survey = Survey(table, surveyed, as_text, keeping=is_reread)
-    columns = [
-        replace(c, form=survey.form(positions[c.name], c.kind, c.form)) if c.form else c
-        for c in schema.columns
-    ]
-    return replace(schema, columns=columns), survey
 
 
 def _refuse_units(tally: Tally) -> None:

@@ -38,9 +38,10 @@ _NEEDED = {
 
 @dataclass(frozen=True)
 class Schema:
-    """`names` are all the first file's columns, and `left_out` says why some are unused.
+    """`names` are all the columns that its files have had, and `left_out` says why some are unused.
 
-    `width` is that of svmlight rows.
+    `width` is that of svmlight rows. The `late` columns came after the first file, so any file may
+    lack them.
     """
 
     family: str
@@ -50,6 +51,7 @@ class Schema:
     classes: list[ClassLabel] | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     width: int = 0
+    late: list[str] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, saved: Document) -> Self:
@@ -60,11 +62,6 @@ class Schema:
     def column(self, role: str) -> Column | None:
         """The first column with this role."""
         return next((column for column in self.columns if column.role == role), None)
-
-    def for_predicting(self) -> Self:
-        """Without the columns that only learning needs."""
-        needed = [column for column in self.columns if column.role not in ("y", "sample_weight")]
-        return replace(self, columns=needed)
 
     @property
     def target(self) -> str:
@@ -78,7 +75,7 @@ class Schema:
         return Table(path, dialect, self.names, levels)
 
     def positions(self, table: Table) -> dict[str, int]:
-        """Where each of the first file's columns is in `table`, by name or else by position."""
+        """Where each of the schema's `names` is in `table`, by name or else by position."""
         if table.is_svmlight and not self.width:
             raise InputError("it is svmlight, and the model is not from `cmgf fit` on such a file")
         if self.width and not table.is_svmlight:
@@ -102,7 +99,8 @@ class Schema:
 
     def read(self, chunk: Chunk, positions: dict[str, int]) -> Chunk:
         """The values of `columns`, in their order."""
-        columns = [c.read(chunk.columns[positions[c.name]], chunk.rows) for c in self.columns]
+        cells = chunk.widened(len(chunk.columns) + 1).columns  # the last is for an absent column
+        columns = [c.read(cells[positions.get(c.name, -1)], chunk.rows) for c in self.columns]
         return Chunk(columns, chunk.rows)
 
     @property

@@ -97,8 +97,8 @@ def test_mistakes_are_named(line, message):
 
 def test_many_levels_are_listed_in_part(monkeypatch):
     shops = [f"s{j:02}" for j in range(70)]
-    X = pd.DataFrame({"<u>shop": shops + shops[20:]})
-    model = cmgf.OnlineRegressor(covariance="diagonal").fit(X, np.sin(np.arange(120)))
+    X = pd.DataFrame({"<u>shop": 2 * shops + shops[20:]})
+    model = cmgf.OnlineRegressor(covariance="diagonal").fit(X, np.sin(np.arange(190)))
     model.save("shops")
     shown = run("show shops").stdout
     assert re.findall(r"shop=(\w+)", shown) == shops[20:]

@@ -178,7 +178,7 @@ def test_this_run_has_its_own_loss_and_names_new_columns():
     assert 100 * first["log_loss"] + 200 * loss == pytest.approx(300 * later["log_loss"])
     said = " ".join(run("fit t.csv --resume m").stdout.split())
     assert f"On this run's 200 rows: {loss:.4f}" in said
-    assert "Not used, since the model has no such column: c." in said
+    assert "New columns, which start at their prior: c." in said
 
 
 @pytest.mark.parametrize(
