@@ -309,7 +309,8 @@ class Bandit(Lockable):
     def save(self, path: str | os.PathLike, notes: Document | None = None) -> None:
         """Write a file from which `cmgf.load` gives a bandit that continues exactly as this would.
 
-        The file holds contexts, so only its owner can read it.
+        The file holds contexts, so only its owner can read it. Of a column with over 64 levels it
+        drops those of only one context, which the loaded bandit then takes as unseen.
 
         Parameters
         ----------
@@ -331,11 +332,10 @@ class Bandit(Lockable):
             "policy": self._policy.name,
             "exploration": self._policy.exploration,
             "random": [random["state"], random["inc"]],
-            **self._pending.described(),
         }
         self._models = self._models.draft()
         notes = self.notes_ if notes is None else notes
-        archive.write(path, "checkpoint", state | self._models.described(), notes)
+        archive.write(path, "checkpoint", state | self._pending.saved_with(self._models), notes)
 
     @classmethod
     def _restored(cls, state: Document, notes: Document, family: Family | None) -> Self:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -17,6 +17,7 @@ from cmgf.features.frames import Table, read_table
 from cmgf.features.reading import Reading
 from cmgf.features.surveying import FrameSurvey
 from cmgf.learning import fitting, posterior, threads
+from cmgf.learning.arrivals import LateError
 from cmgf.learning.fitting import BatchSource
 from cmgf.learning.intake import Intake, rows_to_predict
 from cmgf.learning.learner import Learner, Outcome
@@ -150,10 +151,11 @@ class OnlineEstimator(Fitted):
         Parameters
         ----------
         X, y : shapes (rows, columns) and (rows,)
-            The data, as in `fit`. There may be no rows.
+            The data, as in `fit`. There may be no rows. A frame may bring new columns, and may
+            lack any that the first batch lacked.
         classes : array-like of shape (classes,), optional
-            All of a classifier's labels. With three or more, give them in the first call unless
-            that batch holds every one, because a class cannot be added later.
+            All of a classifier's labels. Any other is then an error. Without them, a new label
+            becomes a class.
         sample_weight, **options : array-like of shape (rows,), optional
             The row options, as in `fit`. Give `times` for every batch or for none.
 
@@ -165,8 +167,8 @@ class OnlineEstimator(Fitted):
         Raises
         ------
         InputError
-            If the data or a parameter is invalid, if the columns or labels do not match the
-            earlier ones, or if a parameter has changed since learning began.
+            If the data or a parameter is invalid, if X lacks a column of the first batch, if a
+            label is outside `classes`, or if a parameter has changed since learning began.
         LimitError
             If the model would have too many classes or weights, or would not fit in memory.
         """
@@ -244,7 +246,7 @@ class OnlineEstimator(Fitted):
         """
         old = self._state.encoder
         if old.names is not None:
-            raise InputError("only a model of arrays can be widened: a frame's columns are fixed")
+            raise InputError("only a model of arrays can be widened: a frame brings its own")
         intake = self._intake(self._fitted.draft())
         intake.learner.state.encoder = replace(old, width=whole_number("width", width, old.width))
         list(intake.read([{"X": csr_array((0, width)), "y": []}], None))
@@ -304,18 +306,22 @@ class OnlineEstimator(Fitted):
         resuming: bool,
     ) -> Self:
         source = fitting.repeatable(source)
-        is_too_wide, grouped = False, None
+        is_too_wide, grouped, late = False, None, None
         reading = Reading()
         if not (resuming and self._learner):
             reading = Reading.of_whole(FrameSurvey.of(read_table(batch["X"]) for batch in source()))
         while True:
             intake = self._intake(self._learner.copy() if resuming and self._learner else None)
             intake.is_too_wide, intake.grouped, intake.reading = is_too_wide, grouped, reading
-            with suppress(fitting.OutgrownError):
+            intake.late = late
+            try:
                 passes = fitting.fit(intake, source, classes, progress or (lambda *_: None), room)
                 break
-            is_too_wide, is_grouped, columns = intake.form
-            grouped = columns if is_grouped else None
+            except LateError as error:
+                late = error.late
+            except fitting.OutgrownError:
+                is_too_wide, is_grouped, columns = intake.form
+                grouped = columns if is_grouped else None
         self._learner, self.n_iter_ = intake.learner, passes
         return self
 

@@ -46,8 +46,8 @@ class Classifier(EventEstimator):
         The labels, sorted.
     coef_ : ndarray of shape (1, terms) or (classes, terms)
         The posterior means of the weights. A term is a numeric column, a level of a categorical
-        column, or the indicator that a column's cell is missing. Levels are measured from their
-        column's average row, as in `summary`.
+        column, or the indicator that a column's cell is missing or, in a late column, present.
+        Levels are measured from their column's average row, as in `summary`.
     intercept_ : ndarray of shape (1,) or (classes,)
         The posterior means of the intercepts.
     posterior_ : Gaussian, DiagonalGaussian or LowRankGaussian

@@ -32,18 +32,18 @@ class EventEstimator(OnlineEstimator):
         ----------
         x : dict, array-like of shape (columns,) or sparse array of shape (1, columns)
             The row. A dict maps the names of columns to numbers or text. A cell is missing if it
-            is None or NaN, or if the dict lacks its key.
+            is None or NaN, or if the dict lacks its key. A new key starts at its prior.
         y : str, int or float
             The row's label or value.
         classes : array-like of shape (classes,), optional
-            All of a classifier's labels. With three or more, give them in the first call.
+            All of a classifier's labels. Without them, a new label becomes a class.
         **options : scalar
             The row options of `fit`, each as a single value.
 
         Raises
         ------
         InputError, LimitError
-            As in `partial_fit`. A key that was not among the first row's columns is an error.
+            As in `partial_fit`. A key that misspells a known one is an error.
         """
         with self._lock:
             learner, room = self._learner, DECLINED

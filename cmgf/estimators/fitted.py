@@ -259,7 +259,8 @@ class Fitted(Lockable):
         """Write the model to a file that holds no training rows.
 
         The model that `cmgf.load` reads from it predicts the same and can continue learning. The
-        file does hold the names of columns and levels, and summary statistics of each column.
+        file does hold the names of columns and levels, and summary statistics of each column. But
+        of a column with over 64 levels it drops those of only one row, which then count as unseen.
 
         Parameters
         ----------

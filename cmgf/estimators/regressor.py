@@ -50,8 +50,8 @@ class Regressor(EventEstimator):
     ----------
     coef_ : ndarray of shape (terms,)
         The posterior means of the weights. A term is a numeric column, a level of a categorical
-        column, or the indicator that a column's cell is missing. Levels are measured from their
-        column's average row, as in `summary`.
+        column, or the indicator that a column's cell is missing or, in a late column, present.
+        Levels are measured from their column's average row, as in `summary`.
     intercept_ : float
         The posterior mean of the intercept.
     noise_variance_, dispersion_ : float

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cmgf.arrays import Indices, Vector
+from cmgf.arrays import Indices, Matrix
 from cmgf.features.encoder import Encoder, NewWeights
 from cmgf.features.groups import Groups
 from cmgf.features.quantiles import NumberStats
@@ -30,14 +30,15 @@ class Summary:
     target: ColumnStats
     order: Order
     count: int
-    counts: Vector  # the state's `frequencies`
+    counts: Matrix  # the state's `frequencies`, and the surpluses of its `Sightings`
 
     @classmethod
     def of(cls, name: str, state: State) -> Self:
         """The summary of the rows that a state has seen. It holds none of their cells or labels."""
         order = replace(state.order, last=None)
         parts = state.encoder, state.stats.without_values(), state.target, order, state.count
-        return cls(name, *parts, state.frequencies())
+        surpluses = state.sightings.surpluses(state.encoder)
+        return cls(name, *parts, np.column_stack([state.frequencies(), surpluses]))
 
     def plus(self, other: Self) -> Self:
         """The summary of both, with the columns in the order of this one."""
@@ -77,9 +78,9 @@ class Summary:
             counts=counts,
         )
 
-    def _counts_in(self, both: Encoder, columns: Indices) -> Vector:
+    def _counts_in(self, both: Encoder, columns: Indices) -> Matrix:
         """The counts at the places of an encoder in which our columns are these."""
-        counts, missing = np.zeros(both.total_size), self.encoder.missing
+        counts, missing = np.zeros((both.total_size, 2)), self.encoder.missing
         counts[both.layout.missing_places[columns[missing.columns]]] = self.counts[missing.places]
         for column, term in self.encoder.categories.items():
             places = both.categories[int(columns[column])].by_name
@@ -112,7 +113,11 @@ class Summary:
         typical = np.zeros((1, encoder.width))
         typical[0, encoder.numbers.columns] = self.stats.usual().stats.mean
         learner.grow(encoder, typical)
-        state, counts = learner.state, self._counts_in(encoder, np.arange(seen.width))
+        state, (counts, surpluses) = (
+            learner.state,
+            self._counts_in(encoder, np.arange(seen.width)).T,
+        )
+        state.sightings = state.sightings.holding(encoder, surpluses)
         state.stats, state.target, state.order = self.stats, self.target, self.order
         state.count, state.counts = self.count, counts[: encoder.size]
         if encoder.groups:

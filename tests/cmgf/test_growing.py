@@ -230,3 +230,23 @@ def test_declared_classes_and_the_limit_still_hold(monkeypatch):
 def test_a_missing_label_or_a_date_in_y_is_refused_by_its_row(model, y, method):
     with pytest.raises(InputError, match=r"y \(row 2\)"):
         getattr(model(), method)([[1.0], [2.0], [3.0]], y)
+
+
+@pytest.mark.parametrize("covariance", ["auto", "grouped", "diagonal"])
+def test_a_fit_takes_the_columns_of_later_batches(covariance):
+    X, y = widening()
+    X["user"] = np.where(X.index > 400, [f"u{row % 80}" for row in X.index], None)
+    parts = [
+        {"X": X[t : t + 35].dropna(axis=1, how="all"), "y": y[t : t + 35]} for t in X.index[::35]
+    ]
+    model = OnlineRegressor(covariance=covariance).fit_batches(lambda: parts)
+    assert not any(term.endswith("is missing") for term in weights(model))
+    assert np.std(model.predict(X) - y) < 0.11
+
+
+def test_sorted_batches_bring_new_classes():
+    X, y = labelled(300, 400, 700)
+    model = OnlineClassifier().fit(X[:300], y[:300])
+    order = 300 + np.argsort(y[300:])[::-1]
+    model.partial_fit_batches(lambda: [{"X": X.iloc[at], "y": y[at]} for at in np.split(order, 8)])
+    assert abs(model.predict_proba(X) - OnlineClassifier().fit(X, y).predict_proba(X)).max() < 0.02

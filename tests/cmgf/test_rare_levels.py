@@ -103,3 +103,28 @@ def test_the_spellings_that_a_command_learnt_name_no_dropped_level(tmp_path, mon
     cmgf.load("c.cmgf").save("m.cmgf", notes={})
     contents = (tmp_path / "m.cmgf").read_bytes()
     assert b"stranger" not in contents.lower() and b'["user1", "User1"]' in contents
+
+
+@pytest.mark.parametrize(("drift", "rows"), [(0.0, 400), (1e-5, 160)])
+def test_a_saved_bandit_names_no_level_of_one_context(drift, rows, tmp_path):
+    (X, y, is_stranger), path = visits(rows), tmp_path / "b"
+    bandit = cmgf.Bandit(["a", "b"], OnlineClassifier(drift=drift), seed=0)
+    # Each regular user is seen by both arms, and the first stranger comes again.
+    bandit.learn(X, np.where(X.index // 40 % 2, "a", "b"), 1 * (y > 0))
+    contexts = [{"user": user, "x": 1.0} for user in ("stranger0", "stranger-1", "user1")]
+    waiting = [bandit.decide_one(x).id for x in contexts]
+    bandit.save(path)
+    assert path.read_bytes().count(b"stranger") == 2  # in each arm's vocabulary
+    loaded, regulars = cmgf.load(path), X[~is_stranger]
+    for arm in "ab":
+        found, wanted = (each.estimator(arm).predict_proba(regulars) for each in (loaded, bandit))
+        np.testing.assert_allclose(found, wanted, atol=1e-9)
+
+    for each in loaded, bandit:
+        each.reward_one(waiting[1], 1)
+        each.reward(waiting[::2], [0, 1])
+        each.learn(regulars, ["a"] * len(regulars), 1 * (y[~is_stranger] > 0))
+    found, wanted = (each.estimator("a").predict_proba(regulars) for each in (loaded, bandit))
+    assert abs(found - wanted).mean() < 0.02
+    loaded.save(path)
+    assert cmgf.load(path).pending == []
