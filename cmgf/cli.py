@@ -2,8 +2,6 @@
 
 import gc
 import io
-import logging
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 from cmgf import SHARDING_MODULES
+from cmgf.commands import process
 from cmgf.commands.wording import printable
 from cmgf.limits import MAX_NAMED_LEVELS
 
@@ -276,45 +275,15 @@ def report(
     print(report(model, output or model.with_suffix(".html")))
 
 
-def _announce_compiling() -> None:
-    """Have the kernel say once, on standard error, that it is compiling."""
-
-    def announce(record: logging.LogRecord) -> bool:
-        print(record.getMessage(), file=sys.stderr)
-        logger.setLevel(logging.WARNING)
-        return False
-
-    logger = logging.getLogger("cmgf.kernel")
-    logger.setLevel(logging.INFO)
-    logger.addFilter(announce)
-
-
-@contextmanager
-def _tidy_termination() -> Iterator[None]:
-    """Have SIGTERM unwind the stack, which removes drafts and locks, before it ends the process."""
-
-    def unwind(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        raise SystemExit(128 + number)
-
-    before = signal.signal(signal.SIGTERM, unwind)
-    try:
-        yield
-    finally:
-        # A library may have turned the exception into one of its own, so the handler tells.
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.raise_signal(signal.SIGTERM)
-        signal.signal(signal.SIGTERM, before)
-
-
 def main() -> None:
     """Run the command, reporting bad input and file errors in one line."""
     for stream in (sys.stdout, sys.stderr):  # a table may hold what the terminal cannot show
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    _announce_compiling()
+    process.announce_compiling()
+    process.keep_pandas_out()
     try:
-        with _tidy_termination():
+        with process.tidy_termination():
             app()
     except (ValueError, OSError) as error:
         raise SystemExit(f"cmgf: {printable(str(error))}") from None

@@ -10,6 +10,7 @@ from cmgf.columns.cells import FORMS
 from cmgf.columns.column import PERCENT, Column, Source, unreadable
 from cmgf.columns.dates import UNSETTLED
 from cmgf.columns.tally import Tally
+from cmgf.limits import FEW_LEVELS
 from refimpl.model.errors import InputError
 
 ID_LIKE, EMPTY = "id-like", "empty"
@@ -136,7 +137,14 @@ class Judge:
                     "alike, or keep them apart with --categorical"
                 )
             self.remarks.append(f"In {tally.name}, {' and '.join(texts)} count as one level.")
-        return {key: texts[0] for key, texts in alike.items() if key != texts[0]}
+        # A saved model keeps the spellings, and among many levels one that came once may be an id.
+        fewest = 2 if len(alike) > FEW_LEVELS else 1
+        common = (
+            texts[0]
+            for texts in alike.values()
+            if sum(map(tally.levels.__getitem__, texts)) >= fewest
+        )
+        return {key: text for text in common if (key := parse.level_key(text)) != text}
 
     def _shown_form(self, kind: str) -> str | None:
         """The form of all those columns that fit only one."""

@@ -72,11 +72,12 @@ def _fit(
         known, remarks = _learn(training, all_new)
     training.keep()
     model = training.model
+    view, now = overview(model, notes), totals(notes)
+    notes.history.follow_only(view["weights"])
     if output is not None:
         model.save(output, notes=notes.to_json())
     if training.unlabelled:
         remarks.append(f"Skipped {counted(training.unlabelled, 'row')} with no target.")
-    view, now = overview(model, notes), totals(notes)
     rows, weight = now.rows - earlier.rows, now.weight - earlier.weight
     first = notes.schema if saved is None else Notes.of(saved).schema
     added, grown = _growth(first, notes.schema, table)

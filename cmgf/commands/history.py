@@ -1,5 +1,6 @@
 """How the learning went, in sums and snapshots whose size does not grow with the rows."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from scipy.special import xlogy
 from cmgf.arrays import Floats
 from cmgf.commands.baseline import Baseline
 from cmgf.estimators.summary import SummaryRow
+from cmgf.limits import FEW_LEVELS
 from cmgf.responses.base import Response
 from cmgf.tables.schema import Arguments
 
@@ -102,7 +104,7 @@ class History:
 
     def end_stage(self, weights: list[SummaryRow]) -> None:
         """Keep the weights, to the digits that a chart needs."""
-        named = {label(weight): weight for weight in weights}
+        named = self.follow_only(weights)
         self.terms = list(dict.fromkeys([*self.terms, *named]))
         pairs = ([named[t]["mean"], named[t]["sd"]] if t in named else [] for t in self.terms)
         self.snapshots.append([[float(f"{x:.3g}") for x in pair] for pair in pairs])
@@ -110,6 +112,22 @@ class History:
             self.sums = np.add(self.sums[::2], self.sums[1::2]).tolist()
             self.snapshots = self.snapshots[1::2]
             self.stride *= 2
+
+    def follow_only(self, weights: list[SummaryRow]) -> dict[str, SummaryRow]:
+        """Forget all but these weights, and return those that are to have paths, by their labels.
+
+        The levels of a column of many have none, since a saved model is not to name its ids.
+        """
+        levels = {(weight["column"], weight["level"]) for weight in weights}
+        counts = Counter(column for column, level in levels if level is not None)
+        named = {label(w): w for w in weights if counts[w["column"] or ""] <= FEW_LEVELS}
+        kept = [j for j, term in enumerate(self.terms) if term in named]
+        if len(kept) < len(self.terms):
+            self.terms = [self.terms[j] for j in kept]
+            self.snapshots = [
+                [taken[j] for j in kept if j < len(taken)] for taken in self.snapshots
+            ]
+        return named
 
     def losses(self, labelled: bool) -> np.ndarray:
         """Each stage's rows, their weight, and the model's and the base rate's total loss."""

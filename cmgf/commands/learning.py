@@ -17,7 +17,7 @@ from cmgf.learning import fitting, survey, threads
 from cmgf.learning.clock import Clock
 from cmgf.learning.intake import Batches
 from cmgf.limits import OrderWarning
-from cmgf.tables.delimited import Chunk
+from cmgf.tables.chunks import Chunk
 from cmgf.tables.table import Table
 from refimpl.model.errors import InputError
 
@@ -103,7 +103,7 @@ class Training:
             if schema.classes is None:
                 history.add_values(schema.response, given, predicted, weights, scores)
             else:
-                outcomes = np.column_stack([given["y"] == each for each in self.model.classes_])
+                outcomes = np.column_stack([given["y"] == each for each in schema.classes])
                 history.add_labels(outcomes, predicted, weights)
 
     def _check_times(self, times: np.ndarray, rows: np.ndarray) -> None:

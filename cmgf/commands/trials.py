@@ -148,7 +148,7 @@ def _losses(schema: Schema, options: FitOptions, values: Chunk) -> _Losses | Non
                 burn_in(classes=schema.classes, **_arguments(schema, ordered.part(slice(half))))
                 given = _arguments(schema, ordered.part(slice(half, None)))
                 predicted, scores = model.score_then_fit(classes=schema.classes, **given)
-                means = predicted @ model.classes_ if schema.classes else predicted
+                means = predicted @ np.array(schema.classes) if schema.classes else predicted
                 scored.append([given["y"], means, -scores])
             y, means, log = np.hstack(scored)
             if schema.response.is_gaussian:

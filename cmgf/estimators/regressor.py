@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from cmgf.arrays import Vector
 from cmgf.estimators.events import EventEstimator
 from cmgf.learning import posterior
@@ -83,8 +81,6 @@ class Regressor(EventEstimator):
     resumable_ : bool
         Whether the file was a checkpoint. Only a model from `cmgf.load` has this attribute.
     """
-
-    classes_: np.ndarray  # never set: commands/learning.py reads it from an `Estimator`
 
     def __init__(
         self,

@@ -11,7 +11,6 @@ from scipy import sparse
 
 from cmgf.arrays import Indices, Matrix
 from cmgf.features.series import Series, Stored, read_objects, read_series
-from cmgf.features.series import level_name as level_name
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl import InputError
 

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.utils import murmurhash3_32
 
 from cmgf.arrays import Indices
 from cmgf.kernel.layout import CATEGORY, UNSEEN
@@ -14,6 +14,13 @@ from cmgf.kernel.layout import CATEGORY, UNSEEN
 # The kinds of weight. The prior expects those of a kind to be of about the same size.
 INTERCEPTS, NUMBERS, INDICATORS, LEVELS = range(4)
 NO_COLUMN = -1
+
+
+@cache
+def _murmurhash() -> Callable[[str], int]:
+    from sklearn.utils import murmurhash3_32  # slow to import, and few models hash
+
+    return murmurhash3_32
 
 
 class Weight(NamedTuple):
@@ -157,7 +164,7 @@ class Hashed(Term):
 
     def place(self, column: int, level: str) -> int:
         """The place of a level's bucket. Saved models depend on this formula."""
-        return self.start + abs(murmurhash3_32(f"{column}={level}")) % self.buckets
+        return self.start + abs(_murmurhash()(f"{column}={level}")) % self.buckets
 
     def weights(self, column_name: Callable[[int], str]) -> Iterator[Weight]:
         yield from ()

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from cmgf.arrays import Array3, Indices, Vector
 from cmgf.features.encoder import Encoder
-from cmgf.features.frames import level_name
+from cmgf.features.series import level_name
 from cmgf.kernel.layout import UNSEEN
 from cmgf.learning.state import State
 from refimpl import InputError

@@ -19,6 +19,7 @@ from cmgf.learning.grouped.regrouping import Crowding, regroup
 from cmgf.learning.learner import Learner
 from cmgf.learning.new_classes import add_classes
 from cmgf.learning.options import Options
+from cmgf.learning.rejudging import rejudged
 from cmgf.learning.rows import dense_parts
 from cmgf.learning.validation import RowOptions, checked_rows
 from cmgf.limits import MAX_LATE_COLUMNS, MAX_SPARSE_WEIGHTS, MAX_WEIGHTS
@@ -165,6 +166,8 @@ class Intake:
     def _judged(self, table: Table) -> Table:
         """The table as the learner reads it. The first table with any rows starts the learner."""
         is_first = self.draft is None or not (self.draft.count or self.has_read)
+        if not (is_first or self.has_read):
+            self.draft = rejudged(self.learner, table)
         reading = (self.reading if is_first else self.learner.state.encoder.reading).after(table)
         table = reading.applied(table)
         if is_first:

@@ -3,7 +3,6 @@
 from datetime import date, timedelta
 
 import numpy as np
-from sklearn.utils import column_or_1d
 
 from refimpl import InputError
 
@@ -22,6 +21,8 @@ def target_column(y: object, owner: str) -> np.ndarray:
     if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c":
         column = y
     else:
+        from sklearn.utils import column_or_1d  # slow to import, and the commands pass arrays
+
         try:
             column = column_or_1d(y, warn=True)
         except ValueError as error:

@@ -91,6 +91,28 @@ def test_events_and_batches_give_the_same_stream(name):
     assert list(single.left_out_) == [name] * (name == "Unnamed: 0")
 
 
+@pytest.mark.parametrize("options", [{}, {"drift": 1e-5}, {"covariance": "diagonal"}])
+def test_a_stream_of_text_finds_numbers_that_begin_with_whole_ones(options):
+    amounts = np.r_[20, 7, 20, 10 * X[3:]].round(2)
+    by_text, by_number = OnlineClassifier(**options), OnlineClassifier(**options)
+    for amount, name, label in zip(amounts, named("1", "2", "3"), Y > 1, strict=True):
+        by_text.learn_one({"amount": f"{amount:g}", "code": name}, label)
+        by_number.learn_one({"amount": amount, "code": name}, label)
+    assert by_text.column_kinds_ == {"amount": "number", "code": "category"}
+    by_text.save("m")
+    # The first three rows have told it nothing of the amount.
+    assert cmgf.load("m").coef_[0, 0] == pytest.approx(by_number.coef_[0, 0], rel=0.3)
+
+
+@pytest.mark.parametrize("option", ["", "--categorical key"])
+def test_a_commands_model_names_no_level_that_came_once(option):
+    keys = [f"Once{i}" if i < 70 else f"Twice{i // 2}" for i in range(ROWS)]
+    pd.DataFrame({"key": keys, "y": Y}).to_csv("t.csv", index=False)
+    assert fit(f"t.csv -t y -o m {option}")["levels"] == {"key": 95}
+    assert b"Twice40" in Path("m").read_bytes()
+    assert b"once" not in Path("m").read_bytes().lower()
+
+
 def test_telco_through_pandas_has_the_commands_columns(data):
     path = data / "telco/Telco-Customer-Churn.csv"
     frame = pd.read_csv(path)

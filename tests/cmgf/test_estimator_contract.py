@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cmgf
 from cmgf import OnlineClassifier, OnlineRegressor
+from tests.cmgf.commands import ENVIRONMENT
 from tests.cmgf.simulated import assert_same_posterior, base
 
 
@@ -65,3 +66,21 @@ assert "jax" not in sys.modules
 
 def test_the_changelog_has_the_version():
     assert f"## {cmgf.__version__}" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+
+
+def test_the_commands_start_without_the_slow_imports(tmp_path):
+    rows = "".join(f"{k % 7},{'ab'[k % 2]},{'no' if k % 3 else 'yes'}\n" for k in range(60))
+    (tmp_path / "t.csv").write_text("x,plan,y\n" + rows)
+    program = """
+import sys, cmgf.cli
+for words in "fit t.csv -t y -o m", "predict m t.csv -o p.csv", "show m":
+    sys.argv[1:] = words.split()
+    try:
+        cmgf.cli.main()
+    except SystemExit as stop:
+        assert not stop.code, stop
+assert not {"sklearn", "scipy.stats", "pandas"} & set(sys.modules)
+"""
+    command = [sys.executable, "-c", program]
+    run = subprocess.run(command, capture_output=True, cwd=tmp_path, env=ENVIRONMENT)
+    assert run.returncode == 0, run.stderr.decode()

@@ -73,7 +73,8 @@ def test_history_stays_small_and_keeps_its_totals():
         p = random.random(history.rows_left_in_stage)
         y = random.random(len(p)) < p**2
         history.add_labels(np.c_[~y, y], np.c_[1 - p, p], np.ones(len(p)))
-        history.end_stage([{"term": "x", "class": None, "mean": history.rows / 2, "sd": 1}])
+        weight = {"term": "x", "column": "x", "level": None, "class": None, "sd": 1}
+        history.end_stage([weight | {"mean": history.rows / 2}])
     assert len(history.sums) == len(history.snapshots) <= MAX_STAGES + 1
     totals = history.losses(True).sum(axis=0) / history.rows
     assert totals == pytest.approx([1, 1, 1 / 2, stats.entropy([1, 2])], abs=0.005)
