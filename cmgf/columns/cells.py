@@ -15,8 +15,21 @@ from cmgf.columns.dates import days
 FORMS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
 
 _BLANKS = ("", "?", "NA", "N/A", "#N/A", "<NA>", "NaN", "NaT", "NULL", r"\N")
+_SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 # These can name a level, but among numbers and dates they mark a gap.
-_GAPS = (*_BLANKS, "None", "nil", "missing", "n.a.", "-", "--", ".", "\u2013", "\u2014")
+_GAPS = (
+    *_BLANKS,
+    *_SHEET_ERRORS,
+    "None",
+    "nil",
+    "missing",
+    "n.a.",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+    "\u2014",
+)
 BLANKS, GAPS = (
     frozenset(case(word) for word in words for case in (str, str.lower, str.upper, str.title))
     for words in (_BLANKS, _GAPS)

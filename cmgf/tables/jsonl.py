@@ -15,10 +15,12 @@ from cmgf.columns.cells import as_text
 from cmgf.tables.chunks import Chunk, simplified
 from cmgf.tables.database import read_text
 from cmgf.tables.delimited import read_block
+from cmgf.tables.layout import Skipped
 from refimpl.model.errors import InputError, LimitError
 
-_OPENING = re.compile(r'\s*(\[\s*)?\{\s*["}]')
-_ONE_A_LINE = re.compile(r"\s*\{.*\}[ \t]*\n")
+_COMMENT = r"[ \t]*(?:#|//|```).*"
+_OPENING = re.compile(rf'(?:{_COMMENT}\n|\s)*+(\[\s*)?\{{\s*["}}]')
+_ONE_A_LINE = re.compile(rf"(?:{_COMMENT}\n|\s)*+\{{.*\}}[ \t]*\n")
 _MOST_UNLINED = 2**28  # characters
 # The formats match nothing, since DuckDB would guess whether the day or the month comes first.
 _RECORDS = """
@@ -33,7 +35,9 @@ def is_json(block: str) -> bool:
     return bool(_OPENING.match(block))
 
 
-def split(block: str, text: TextIO, place: Callable[[str], int]) -> Iterator[Chunk]:
+def split(
+    block: str, text: TextIO, place: Callable[[str], int], skipped: Skipped
+) -> Iterator[Chunk]:
     """The rows of `block`, then those of the rest of `text`. `place` gives each key's column."""
     if not _ONE_A_LINE.match(block):
         block += text.read(_MOST_UNLINED)
@@ -45,8 +49,12 @@ def split(block: str, text: TextIO, place: Callable[[str], int]) -> Iterator[Chu
     done = 0
     while block:
         lines = {row: line for row, line in enumerate(block.split("\n"), done + 1) if line.strip()}
+        for row in [row for row, line in lines.items() if line[0] != "{"]:
+            if re.match(_COMMENT, lines[row]):
+                skipped(row, "a comment")
+                del lines[row]
         if lines:
-            records = _records(block, "newline_delimited", lines)
+            records = _records("\n".join(lines.values()), "newline_delimited", lines)
             yield Chunk(_columns(records, block, place), np.array(list(lines)))
         done, block = done + block.count("\n"), read_block(text, 1)
 

@@ -196,7 +196,7 @@ class Table:
             return svmlight.split(block, text)
         if self.dialect.separator is None and jsonl.is_json(block):
             self.format = _JSON
-            return jsonl.split(block, text, self.place_of_key)
+            return jsonl.split(block, text, self.place_of_key, self._skip)
         return self._delimited(block, text, self.dialect.separator)
 
     def _delimited(self, block: str, text: TextIO, separator: str | None) -> Iterator[Chunk]:

@@ -10,9 +10,9 @@ from tests.cmgf.commands import ENVIRONMENT
 
 PROGRAM = """
 import sys
-from cmgf.cli import _announce_compiling
+from cmgf.commands.process import announce_compiling
 from cmgf.kernel.compiling import loop
-_announce_compiling()
+announce_compiling()
 for name in sys.argv[1:]:
     assert loop(name).address
 print("numba" in sys.modules, file=sys.stderr)

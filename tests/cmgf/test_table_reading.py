@@ -134,6 +134,7 @@ SAVED = {
     "json lines, day first": changed(
         "2024-01-13", "13-01-2024", "2024-02-01", "01-02-2024", text=json_lines(RECORDS)
     ),
+    "json lines with comments": "```json\n// exported\n" + json_lines(RECORDS) + "```\n",
     "json list": json.dumps(RECORDS, default=str),
     "json list, indented": json.dumps(RECORDS, default=str, indent=2),
 }
@@ -230,7 +231,7 @@ def test_a_long_column_that_turns_out_to_hold_codes_keeps_their_text(read, monke
 
 
 def test_gaps_leave_a_column_numeric(read):
-    gaps = ["", " ", "?", "NA", "n/a", "NaN", "null", "None", "-", "#N/A"]
+    gaps = ["", " ", "?", "NA", "n/a", "NaN", "null", "None", "-", "#DIV/0!"]
     values = read("x,kind,y\n2,None,0\n" + "".join(f"{gap},?,1\n" for gap in gaps))
     assert values["x"] == [2] + [None] * 10
     assert values["kind"] == ["None"] + [None] * 10
