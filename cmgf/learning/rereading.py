@@ -40,7 +40,7 @@ Progress = Callable[[int, int, float], None]
 TOLERANCE, TALL_TOLERANCE, GROUPED_TOLERANCE = 1e-4, 5e-4, 1e-2
 _TALL = 1000  # rows for each weight
 # Where a pass leaves under this share of an error, no row's own site matters to its cavity.
-_SLIGHT_SHARE, _MOST_UNDAMPED = 0.05, 5
+_SLIGHT_SHARE, _MOST_UNDAMPED = 0.1, 5
 _SLIGHT_NOISE_MOVE = 0.1  # in its own standard deviations. A pass's evidence is for the old noise.
 _SITE_BYTES_IN_MEMORY = 2**23
 
@@ -64,7 +64,8 @@ class DenseRereading(Rereading, SiteSource):
             start = propagate(self, start, tolerance, max_sweeps=1).change.over(start)
             if self._share_left() > _SLIGHT_SHARE:
                 break
-            is_close = self.distance * self._share_left() <= tolerance
+            # Nor is what they leave in any one direction, so each weight has only a part of it.
+            is_close = self.distance * self._share_left() <= tolerance * math.sqrt(self.state.size)
             if is_close and self._noise_move * math.sqrt(self.count / 2) <= _SLIGHT_NOISE_MOVE:
                 return True
         if not self.state.response.noise_name:
