@@ -3,14 +3,14 @@
 from cmgf.arrays import Matrix
 from cmgf.kernel import dense
 from cmgf.kernel.layout import ABSORB, Cells, Model, Records, Workspace
-from cmgf.kernel.linalg import columns_of, multiply_strided, rows_of, subtract_square
+from cmgf.kernel.linalg import multiply_strided, subtract_square
 from cmgf.kernel.native import inlined, tail
-from cmgf.kernel.tiles import Sizes
+from cmgf.kernel.tiles import Sizes, columns_of, rows_of
 from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 from refimpl.model.constants import cancellation_limit
 
 _CANCELLATION_LIMIT = cancellation_limit(float)
-_MANY_LINES = 24  # for fewer, finding a triangle again is quicker than copying it
+_MANY_WEIGHTS = 64  # for fewer, finding a triangle again is quicker than copying it
 
 
 @inlined
@@ -95,7 +95,7 @@ def finish(model: Model, cells: Cells, work: Workspace, count: int) -> None:
     """Bring the covariances up to date with the first `count` rows of the block."""
     for m in range(work.members):
         matrix, left, lines = model.beliefs.matrices[m], work.left[m], count * work.blocks
-        if lines >= _MANY_LINES:
+        if lines > 1 and len(matrix) >= _MANY_WEIGHTS:
             subtract_square(matrix, left[: _drop_zeros(left[:lines])])
         else:
             dense.subtract_product(matrix, left, left, lines)

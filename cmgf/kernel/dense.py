@@ -9,9 +9,9 @@ from cmgf.arrays import Matrix, Vector
 from cmgf.kernel.encoding import REFUSED, encode_dense
 from cmgf.kernel.gains import ALPHA, GAIN
 from cmgf.kernel.layout import WATCH, Cells, Model, Workspace
-from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, multiply_strided, rows_of
+from cmgf.kernel.linalg import PLAIN, TRANSPOSED, clear, multiply, multiply_strided
 from cmgf.kernel.native import inlined, tail
-from cmgf.kernel.tiles import Sizes, Strided
+from cmgf.kernel.tiles import Sizes, Strided, rows_of
 from cmgf.kernel.vectors import add_scaled, dot, set_scaled
 
 

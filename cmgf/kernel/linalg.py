@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from cmgf.arrays import Matrix, Vector
-from cmgf.kernel.native import fortran, inlined, jitable, tail
-from cmgf.kernel.tiles import Sizes, Strided, multiply_tiles
+from cmgf.kernel.native import fortran, inlined, jitable
+from cmgf.kernel.tiles import Sizes, Strided, columns_of, mirror, multiply_tiles, rows_of
 from cmgf.kernel.vectors import add_scaled, set_scaled
 
 _dgemm = fortran("blas", "dgemm")
@@ -15,7 +15,7 @@ _dgeqrf, _dsyev = fortran("lapack", "dgeqrf"), fortran("lapack", "dsyev")
 PLAIN, TRANSPOSED = ord("N"), ord("T")
 _VECTORS, _LOWER = ord("V"), ord("L")
 _MOST_TILED = 2**17  # numbers in a matrix. Past the cache, BLAS's copies pay for themselves.
-_STRIP = 24  # rows of a symmetric matrix
+_STRIP = 24  # rows of a symmetric matrix: whole tiles, and whole squares to `mirror`
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -24,18 +24,6 @@ def clear(target: Vector) -> None:
     """Set every element to zero."""
     for i in range(len(target)):
         target[i] = 0.0
-
-
-@inlined
-def rows_of(matrix: Matrix, row: int, column: int) -> Strided:
-    """The matrix from this row and column on."""
-    return Strided(tail(matrix[row], column), matrix.shape[1], 1)
-
-
-@inlined
-def columns_of(matrix: Matrix, row: int, column: int) -> Strided:
-    """The transpose of `rows_of`."""
-    return Strided(tail(matrix[row], column), 1, matrix.shape[1])
 
 
 @jitable
@@ -84,9 +72,7 @@ def subtract_square(matrix: Matrix, lines: Matrix) -> None:
         left, right = columns_of(lines, 0, first), rows_of(lines, 0, 0)
         sizes = Sizes(last - first, len(lines), last)
         multiply_strided(rows_of(matrix, first, 0), 1.0, -1.0, left, right, sizes)
-        for j in range(first):
-            for i in range(first, last):
-                matrix[j, i] = matrix[i, j]
+        mirror(matrix, first, last)
 
 
 @jitable

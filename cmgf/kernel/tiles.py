@@ -15,9 +15,9 @@ from numba.core.typing import Context
 from numba.core.typing.templates import Signature
 from numba.extending import intrinsic
 
-from cmgf.arrays import Vector
+from cmgf.arrays import Matrix, Vector
 from cmgf.kernel.linking import host_features
-from cmgf.kernel.native import jitable, keep_small
+from cmgf.kernel.native import inlined, jitable, keep_small, tail
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FUSED = ("contract",)
@@ -32,6 +32,18 @@ class Strided(NamedTuple):
     data: Vector
     down: int
     across: int
+
+
+@inlined
+def rows_of(matrix: Matrix, row: int, column: int) -> Strided:
+    """The matrix from this row and column on."""
+    return Strided(tail(matrix[row], column), matrix.shape[1], 1)
+
+
+@inlined
+def columns_of(matrix: Matrix, row: int, column: int) -> Strided:
+    """The transpose of `rows_of`."""
+    return Strided(tail(matrix[row], column), 1, matrix.shape[1])
 
 
 class Sizes(NamedTuple):
@@ -136,6 +148,46 @@ def _tile_of(width: int, is_masked: bool) -> Callable[..., None]:
 
 
 _whole_tile, _last_tile = _tile_of(_WIDE, is_masked=False), _tile_of(_NARROW, is_masked=True)
+
+
+@intrinsic
+def _transpose_square(typing: Context, out: types.Type, source: types.Type) -> tuple:
+    """_transpose_square(out, source) writes the transpose of a square of `_NARROW` rows."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        written, read = (_strided(context, builder, out, value) for value in values)
+        lanes, half = _Tile(builder, _NARROW, _INT64(0), None), _NARROW // 2
+        lines = [lanes.load(read, _INT64(i)) for i in range(_NARROW)]
+        zipped = [lane + other for lane in range(_NARROW) for other in (0, _NARROW)]
+        masks = [
+            ir.VectorType(_INT32, _NARROW)(part) for part in (zipped[:_NARROW], zipped[_NARROW:])
+        ]
+        # A perfect shuffle rotates the bits of each element's place, so these swap row and column.
+        for _round in range(half.bit_length()):
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for i, line in enumerate(lines):
+            lanes.store(line, written, _INT64(i))
+        return context.get_dummy_value()
+
+    return types.void(out, source), generate
+
+
+@inlined
+def mirror(matrix: Matrix, first: int, last: int) -> None:
+    """Copy the rows from `first` to `last`, up to column `first`, across the diagonal.
+
+    `first` is a multiple of 8.
+    """
+    whole = last - (last - first) % _NARROW
+    for j in range(0, first, _NARROW):
+        for i in range(first, whole, _NARROW):
+            _transpose_square(rows_of(matrix, j, i), rows_of(matrix, i, j))
+    for i in range(whole, last):
+        for j in range(first):
+            matrix[j, i] = matrix[i, j]
 
 
 @jitable
