@@ -265,6 +265,9 @@ class OnlineEstimator(Fitted):
         predicting: bool,
     ) -> Outcome:
         with self._lock:
+            if self._learner and self._learner.events and self._learner.events.spare:
+                # Should the batch fail, those events would take its levels for their own.
+                self._learner = self._learner.draft()
             before = self._learner
             intake = self._intake(before and before.draft())
             outcomes = []

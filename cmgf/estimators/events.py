@@ -110,7 +110,7 @@ class EventEstimator(OnlineEstimator):
         return None
 
     def _has_classes(self, classes: ArrayLike) -> bool:
-        labels = self._state.response.labels
+        labels = self._learner.state.response.labels if self._learner else None
         return labels is not None and set(classes) == labels.codes.keys()  # type: ignore[arg-type]
 
     def _event(self, x: object, learning: bool) -> Table:

@@ -40,6 +40,9 @@ class Fitted(Lockable):
             raise self._unfitted_error(
                 f"This {type(self).__name__} is not fitted yet: call fit, partial_fit or learn_one"
             )
+        if self._learner.has_spare_levels:  # which its state knows nothing of
+            with self._lock:
+                self._learner = self._learner.draft()
         return self._learner
 
     @property

@@ -66,13 +66,13 @@ class EventReader:
             none=id(None),
             cursor=np.zeros(4, np.int64),
         )
-        # The type of event that needs nothing of `prepare`.
         self._converters = {
             name: converter
             for name, column in encoder.reading.columns.items()
             if (converter := _converter(column))
         }
         is_plain = not (encoder.hashed or self._converters or encoder.reading.left_out)
+        # The type of event that needs nothing of `prepare`.
         self.plain_type = dict if is_plain else None
 
     def prepare(self, x: object) -> int | None:
@@ -98,6 +98,10 @@ class EventReader:
                     places.clear()
                 places[str(level)] = self.encoder.place(column, level)
         return id(x)
+
+    def cell(self, x: dict[str, object], name: str) -> object:
+        """One cell of a dict, as the kernel would be given it."""
+        return self._converters[name](x.get(name)) if name in self._converters else x.get(name)
 
     def _read_array(self, x: object) -> bool:
         """Code a list or a dense or sparse array of numbers, and say whether that could be done."""

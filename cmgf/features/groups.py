@@ -29,6 +29,15 @@ class Groups(Cached):
         """The number of levels in all."""
         return sum(self.counts.values())
 
+    @property
+    def named(self) -> int:
+        """The number of levels in the dicts, those of later versions included."""
+        return sum(map(len, self.by_name.values()))
+
+    @property
+    def is_latest(self) -> bool:
+        return self.named == self.size
+
     @cached_property
     def columns(self) -> Indices:
         """The column of the level in each row of the table."""
@@ -54,8 +63,7 @@ class Groups(Cached):
 
     def extended(self, levels: Mapping[int, list[str]]) -> Self:
         """The groups with more levels, by column. They take the next rows, column by column."""
-        is_latest = sum(map(len, self.by_name.values())) == self.size
-        by_name = dict(self.by_name if is_latest else self.copy().by_name)
+        by_name = dict(self.by_name if self.is_latest else self.copy().by_name)
         counts, start = dict(self.counts), self.size
         for column in dict.fromkeys([*counts, *levels]):
             names = levels.get(column, [])

@@ -39,7 +39,7 @@ def with_known_kinds(encoder: Encoder, table: Table) -> Table:
         table = _as_category(table, column)
         _check_numbers(name, table.levels[column], known[column])
     renamed = {
-        column: _recognised(encoder.column_name(column), levels, known[column])
+        column: recognised(encoder.column_name(column), levels, known[column])
         for column, levels in table.levels.items()
         if column in known
     }
@@ -67,7 +67,7 @@ def _check_numbers(name: str, numbers: list[str], known: Mapping[str, int]) -> N
         )
 
 
-def _recognised(name: str, levels: list[str], known: Mapping[str, int]) -> list[str]:
+def recognised(name: str, levels: list[str], known: Mapping[str, int]) -> list[str]:
     """The levels, with 1 as a known "True" or "01", and the reverse."""
     changed = [i for i, level in enumerate(levels) if level not in known]
     changed = [i for i in changed if levels[i].isdigit() or levels[i] in _ALIKE]

@@ -21,6 +21,7 @@ from cmgf.kernel.rules import rule_for
 from cmgf.learning.binding import Learnt, dimensions_of, filter_loop, record_size, usual_predictor
 from cmgf.learning.clock import Clock, checked_times
 from cmgf.learning.drift import Drift
+from cmgf.learning.grouped.spare import SpareLevels
 from cmgf.learning.horizon import Feedback
 from cmgf.learning.state import State
 from cmgf.learning.validation import EventOptions, RowOptions, event_options
@@ -91,6 +92,7 @@ class Events:
         weighted: bool,
     ) -> None:
         self.state, self.buffers = state, buffers
+        self.spare: SpareLevels | None = None
         rule = rule_for(state.family, weighted, state.beliefs.is_joint)
         if not (rule.match_address and state.count) or state.lacks_unit:
             room = 0
@@ -144,6 +146,34 @@ class Events:
             return room
 
         self._predict, self._learn = predict_for_horizon, learn_and_note  # type: ignore[assignment]
+
+    def take_levels(self, spare: SpareLevels) -> None:
+        """Have an event that is declined for its new levels tried again, with spare rows."""
+        self.spare, reader, expected, learn = spare, self.buffers.reader, self.expected, self.learn
+
+        def expected_of_new_levels(x: object, given: RowOptions) -> float:
+            mean = expected(x, given)
+            if not (math.isnan(mean) and (levels := spare.new_levels(reader, x))):
+                return mean
+            try:
+                spare.name(levels)
+                return expected(x, given)
+            finally:
+                spare.forget(levels)
+
+        def learn_new_levels(x: object, label: object, given: RowOptions) -> int:
+            room = learn(x, label, given)
+            if not (room == DECLINED and (levels := spare.new_levels(reader, x))):
+                return room
+            count = self.count
+            try:
+                spare.name(levels)
+                return learn(x, label, given)
+            finally:
+                if self.count == count:
+                    spare.forget(levels)
+
+        self.expected, self.learn = expected_of_new_levels, learn_new_levels  # type: ignore[method-assign]
 
     @property
     def count(self) -> int:

@@ -19,6 +19,7 @@ from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Batch, Learnt, encoding_of, model_of, record_size
 from cmgf.learning.clock import Clock
 from cmgf.learning.events import EventBuffers, Events
+from cmgf.learning.grouped.spare import SpareLevels
 from cmgf.learning.horizon import FIRST_SCORES, Feedback
 from cmgf.learning.options import Options
 from cmgf.learning.prior import Prior
@@ -94,6 +95,11 @@ class Learner:
         return self.count > self.state.count
 
     @property
+    def has_spare_levels(self) -> bool:
+        """Whether events have brought levels that wait for a `draft` too."""
+        return bool(self.events and self.events.spare and self.events.spare.count)
+
+    @property
     def log_evidence(self) -> float:
         if not self.events:
             return self.state.log_evidence
@@ -113,6 +119,8 @@ class Learner:
         """A learner to change while this one is kept. Its bookkeeping and upkeep are up to date."""
         state, feedback = self.state.draft(), replace(self.feedback)
         draft = replace(self, state=state, upkeep=copy.copy(self.upkeep), feedback=feedback)
+        if self.events and self.events.spare:
+            self.events.spare.hand_to(state)
         if self.events and self.has_waiting:
             state.clock = self.events.clock
             with threads.suited(state.size):
@@ -334,12 +342,18 @@ class Learner:
         """Make ready for single events, unless that has been done."""
         if self.events is None:
             state, upkeep = self.state, self.upkeep
+            spare = SpareLevels(state) if state.encoder.grouped_columns else None
             if not (self._buffers and self._buffers.suit(state, self._longest_row)):
                 self._buffers = EventBuffers(state, self._longest_row)
             drift, room = upkeep.drift(state), upkeep.due(state) - state.count
-            model = model_of(state, encoding_of(state, upkeep.limits(state)), drift)
-            self.events = Events(state, model, drift, self._buffers, room, self._has_weights)
-            self.events.follow(self.feedback, upkeep.pace)
+            model = model_of(
+                spare.roomy if spare else state, encoding_of(state, upkeep.limits(state)), drift
+            )
+            events = Events(state, model, drift, self._buffers, room, self._has_weights)
+            events.follow(self.feedback, upkeep.pace)
+            if spare:
+                events.take_levels(spare)
+            self.events = events
         return self.events
 
 
