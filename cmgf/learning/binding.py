@@ -113,7 +113,8 @@ def dimensions_of(state: State, drift: Drift, longest: int, rows: int) -> Dimens
         )
     # Longer blocks make better use of BLAS, but each row pays for those before it in its block.
     lines = min(max(2 ** round(math.log2(2 * math.sqrt(state.size))), 8), 64)
-    rows = min(max(lines // beliefs.blocks, 1), rows)
+    # The kernel's products take six rows at a time.
+    rows = min(max(round(lines / beliefs.blocks / 6), 1) * 6, rows)
     return Dimensions(entries, size, rows, beliefs.blocks, members, 0, _factorises(state, drift))
 
 

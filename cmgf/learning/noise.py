@@ -19,14 +19,22 @@ _VAGUENESS = 9.0  # the variance of the prior on log noise
 
 
 def scores(
-    response: Response, noise: float, rows: Rows, means: Vector, variances: Vector
+    response: Response,
+    noise: float,
+    rows: Rows,
+    means: Vector,
+    variances: Vector,
+    at_noise: Vector | None = None,
 ) -> Matrix:
-    """Each row's log probability, (3, rows), at a little less noise, at `noise`, and at more."""
+    """Each row's log probability, (3, rows), at a little less noise, at `noise`, and at more.
+
+    `at_noise` is the second of those, if it is known.
+    """
     family = response.family(noise)
-    records = records_of(rows, family, noise * _NEARBY)
+    records = records_of(rows, family, noise * (_NEARBY if at_noise is None else _NEARBY[::2]))
     records.means[..., 0], records.variances[..., 0, 0] = means[:, None], variances[:, None]
     rule_for(family, weighted=True).match(records, 0, len(rows))
-    return records.log_z.T
+    return records.log_z.T if at_noise is None else np.insert(records.log_z.T, 1, at_noise, axis=0)
 
 
 def improved(noise: float, totals: Vector, typical: float) -> float:

@@ -157,7 +157,8 @@ class Pass(ABC):
         if is_exact:
             own = own._replace(misfit=float(whole.precision @ (rows.y - predictors.mean) ** 2))
         elif response.noise_name:
-            scores = noise.scores(response, state.noises[0], copy, *revision.cavities)
+            untempered = revision.log_z / np.maximum(design.trusts, np.finfo(float).tiny)
+            scores = noise.scores(response, state.noises[0], copy, *revision.cavities, untempered)
             own = own._replace(scores=scores @ (copies * design.trusts))
         self._totals = self._totals.plus(own)
 

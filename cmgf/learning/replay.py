@@ -13,6 +13,7 @@ import numpy as np
 
 from cmgf.arrays import Indices
 from cmgf.features.scaling import Scaling
+from cmgf.kernel.batches import design_for
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Learnt, designed, matcher
 from cmgf.learning.blocks import Reblocking, relabelled
@@ -178,7 +179,9 @@ class Replay(Retuning):
             return 0.0
         before, match = state.dense.members[0], matcher(state, coded.rows)
         sample = replace(coded, rows=designed(state, coded.rows))
-        after, sample = revised(partial(revise, state.family, match=match), before, sample)
+        design = design_for(sample.rows, state.family.predictor_shape)
+        revising = partial(revise, state.family, match=match, design=design)
+        after, sample = revised(revising, before, sample)
         if not sample.is_whole:
             after = within_prior(state, after)
             self.error = self._error_of(state, SquareRootGaussian.of(after), sample)
