@@ -22,9 +22,12 @@ def visits(rows=700):
 @pytest.mark.parametrize("drift", [0.0, 1e-4])
 def test_events_with_new_levels_give_the_batchs_predictions(monkeypatch, drift):
     monkeypatch.setattr(spare, "_SPARE_ROWS", 100)
-    (table, y), whole = visits(), OnlineClassifier(drift=drift)
+    (table, y), whole = visits(), OnlineClassifier(drift=drift, covariance="grouped")
     expected = whole.predict_then_fit(table, y)[300:, 1]
-    model, tables = OnlineClassifier(drift=drift).partial_fit(table[:300], y[:300]), []
+    model, tables = (
+        OnlineClassifier(drift=drift, covariance="grouped").partial_fit(table[:300], y[:300]),
+        [],
+    )
     pieces = Intake.pieces
     monkeypatch.setattr(Intake, "pieces", lambda *a, **k: tables.append(1) or pieces(*a, **k))
     found = []
