@@ -152,7 +152,7 @@ def values(cells: pa.Array, form: str) -> np.ndarray:
 
 def _written_numbers(cells: pa.Array, form: str) -> np.ndarray:
     percent = pc.ends_with(cells, "%").fill_null(False).to_numpy(zero_copy_only=False)
-    cells = pc.if_else(pc.match_substring_regex(cells, "[A-DF-Za-df-z]"), None, cells)
+    cells = pc.if_else(pc.match_substring_regex(cells, r"[A-DF-Za-df-z]|^\PN*$"), None, cells)
     if cells.null_count == len(cells):
         return np.full(len(cells), np.nan)
     if pc.match_substring_regex(cells, r"[^-\d.,]|-$").true_count:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ class Training:
     """`progress` is told the number of the pass, and the rows that it has done.
 
     `skipped` holds the positions, among the labelled rows, of those that were learnt before.
-    `seen` is given each batch just after it is learnt, and before any checkpoint.
+    `seen` is given each batch as it is learnt, and before any checkpoint.
     """
 
     model: Estimator
@@ -71,18 +72,20 @@ class Training:
         """
         history, cursor = self.notes.history, self.notes.cursor
         every = self.notes.options["checkpoint_every"]
-        for chunk in values:
-            while len(chunk.rows):
-                count = min(history.rows_left_in_stage, every - cursor.rows % every)
-                batch, chunk = chunk.part(slice(count)), chunk.part(slice(count, None))
-                self._learn(batch)
-                cursor.advance(batch)
-                self.seen(batch)
-                if history.rows % history.stride == 0:
-                    history.end_stage(self.model.summary())
-                if cursor.rows % every == 0:
-                    self.keep()
-                self.progress(1, cursor.rows)
+        with threads.Helper() as helper:
+            for chunk in values:
+                while len(chunk.rows):
+                    count = min(history.rows_left_in_stage, every - cursor.rows % every)
+                    batch, chunk = chunk.part(slice(count)), chunk.part(slice(count, None))
+                    # If learning fails nothing is saved, so the rows can be noted in the meantime.
+                    helper.start(partial(cursor.advance, batch), partial(self.seen, batch))
+                    self._learn(batch)
+                    helper.wait()
+                    if history.rows % history.stride == 0:
+                        history.end_stage(self.model.summary())
+                    if cursor.rows % every == 0:
+                        self.keep()
+                    self.progress(1, cursor.rows)
 
     def _learn(self, batch: Chunk) -> None:
         schema, history = self.notes.schema, self.notes.history

@@ -5,6 +5,7 @@ Given a pipe, DuckDB keeps all that it has read in memory. Blocks bound that for
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -35,7 +36,7 @@ _CELLS = r"""
 
 def read_block(text: TextIO, width: int = 0) -> str:
     """The next whole lines. Wide tables get more, since each column of a block has a fixed cost."""
-    block = text.read(BLOCK_CHARACTERS * min(1 + width // 128, 8))
+    block = text.read(BLOCK_CHARACTERS * min(math.isqrt(1 + width // 8), 8))
     if not width and block[:64].count("\0") > len(block[:64]) // 3:  # UTF-16 can pass for UTF-8
         raise UnicodeError
     return block + _read_line(text) if block else ""

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -29,8 +29,9 @@ from refimpl.model.errors import InputError
 # A binary file whose first bytes can be looked at without consuming them.
 Peekable: TypeAlias = io.BufferedReader | io.BufferedRandom | gzip.GzipFile
 
-# A table of at most this many chunks stays in memory, so even a pipe can be read again.
+# A pipe of at most this many chunks stays in memory, so that it can be read again.
 HEAD_CHUNKS = 6
+_CHUNKS_AHEAD = 3
 _ENDS = {"first": "1", "last": "-1"}
 _PARQUET_CELLS = 2**18
 _SVMLIGHT, _JSON, _PARQUET = "svmlight", "JSON Lines", "Parquet"
@@ -83,11 +84,12 @@ class Table:
         self._keys: dict[str, int] = {}
         self._spool: ChunkSpool | None = None
         self._rest: Iterator[Chunk] | None = self._read()
-        self._head = list(islice(self._rest, HEAD_CHUNKS + 1))
+        is_file = str(path) != "-" and path.is_file()
+        held = 1 if is_file else HEAD_CHUNKS
+        self._head = list(islice(self._rest, held + 1))
         if not self._head:
             raise NoRowsError("it has no rows of data")
-        self._in_memory = len(self._head) <= HEAD_CHUNKS
-        is_file = str(path) != "-" and path.is_file()
+        self._in_memory = len(self._head) <= held
         self.rereadable = self._in_memory or (is_file and not self.has_keys)
         if is_file:  # only its last line shows all the keys of JSON Lines
             self.make_rereadable()
@@ -140,9 +142,9 @@ class Table:
             yield from converted
             return
         with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(next, converted, None)
-            while (chunk := coming.result()) is not None:
-                coming = thread.submit(next, converted, None)
+            coming = deque(thread.submit(next, converted, None) for _ in range(_CHUNKS_AHEAD))
+            while (chunk := coming.popleft().result()) is not None:
+                coming.append(thread.submit(next, converted, None))
                 yield chunk
 
     @property
