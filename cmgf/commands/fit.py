@@ -13,6 +13,7 @@ from cmgf.commands.overview import Overview, overview, totals
 from cmgf.commands.resuming import new_rows
 from cmgf.commands.wording import counted
 from cmgf.estimators.building import Estimator
+from cmgf.kernel.compiling import building
 from cmgf.responses.classes import Classes
 from cmgf.tables.adapting import for_learning
 from cmgf.tables.choosing import choose
@@ -100,6 +101,8 @@ def _start(
     if table.is_svmlight:
         options = FitOptions(target=table.names[0]) | options
     choices = choices_of(table, options)
+    if len(table.head) > 1:  # a long table's survey leaves time to load the kernel
+        building("sort_cells")
     _spool_if_useful(table, options, checkpoint)
     schema, survey = choose(table, choices)
     allowed = candidates(schema, survey[table.position(schema.target)], choices)

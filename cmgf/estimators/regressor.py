@@ -74,6 +74,8 @@ class Regressor(EventEstimator):
         The columns' names, if the model learnt from frames or dicts.
     column_kinds_ : dict
         Whether each column holds numbers or categories.
+    left_out_ : dict
+        The columns that the model does not use, such as ids, each with the reason.
     n_iter_ : int
         The passes that the last `fit`, `fit_batches` or `partial_fit_batches` made over its rows.
     notes_ : dict

@@ -2,7 +2,6 @@
 
 The cache lies beside this file or, if that cannot be written, in the user's cache folder. If
 neither can, every process compiles. While it does, the logger "cmgf.kernel" says so at level INFO.
-`linking` keeps a second copy, which is quicker to load.
 """
 
 import ctypes
@@ -41,39 +40,31 @@ def loop(name: str) -> Loop:
     Numba half imported or LLVM half way through, and the next call finds the work done.
     """
     if name not in _loops:
-        future = _building.get(name)
-        if future is None or (future.done() and future.exception()):
-            future = Future()
-            threading.Thread(target=_build, args=(name, future), name="cmgf compiler").start()
-            _building[name] = future
-        _loops[name] = future.result()
+        _loops[name] = building(name).result()
     return _loops[name]
+
+
+def building(name: str) -> Future[Loop]:
+    """Begin to build a loop, unless that has begun. The first loop also imports Numba."""
+    future = _building.get(name)
+    if future is None or (future.done() and future.exception()):
+        future = Future()
+        threading.Thread(target=_build, args=(name, future), name="cmgf compiler").start()
+        _building[name] = future
+    return future
 
 
 def _build(name: str, future: Future[Loop]) -> None:
     try:
-        future.set_result(_loaded(name) or _compiled(name))
+        future.set_result(_compiled(name))
     except BaseException as error:
         future.set_exception(error)
-
-
-def _loaded(name: str) -> Loop | None:
-    from cmgf.kernel import linking
-
-    native = linking.load(_versioned(name))
-    return native and _callable(*native)
-
-
-def _callable(address: int, is_float: list[bool], owner: object) -> Loop:
-    kinds = [ctypes.c_double if each else ctypes.c_int64 for each in is_float]
-    return Loop(ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(address), address, owner)
 
 
 def _compiled(name: str) -> Loop:
     import numba
     from numba.core import event
 
-    from cmgf.kernel import linking
     from cmgf.kernel.entries import ENTRIES
     from cmgf.kernel.native import OPTIONS
 
@@ -86,7 +77,7 @@ def _compiled(name: str) -> Loop:
 
     entry = ENTRIES[name]
     function, signature = entry.function, entry.result(*entry.arguments)
-    function.__qualname__ = _versioned(name)  # which names its files in the cache
+    function.__qualname__ = f"{name}_{_source_digest()}"  # which names its files in the cache
     decorator = numba.njit if name in _EVENT_LOOPS else numba.cfunc
     with event.install_listener("numba:compile", Announcer()):
         try:
@@ -95,14 +86,10 @@ def _compiled(name: str) -> Loop:
             code = decorator(signature, **OPTIONS)(function)
     if name in _EVENT_LOOPS:
         return Loop(code.get_overload(signature), 0, code)
-    is_float = [kind == numba.float64 for kind in signature.args]
-    if not code.cache_hits:
-        linking.keep(_versioned(name), code, is_float)
-    return _callable(code.address, is_float, code)
-
-
-def _versioned(name: str) -> str:
-    return f"{name}_{_source_digest()}"
+    kinds = [
+        ctypes.c_double if kind == numba.float64 else ctypes.c_int64 for kind in signature.args
+    ]
+    return Loop(ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(code.address), code.address, code)
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.base import BaseContext
@@ -13,6 +13,7 @@ from numba.core.typing import Context
 from numba.core.typing.templates import AttributeTemplate, Signature, infer_getattr
 from numba.extending import (
     NativeValue,
+    get_cython_function_address,
     intrinsic,
     lower_getattr_generic,
     models,
@@ -22,7 +23,6 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from cmgf.kernel.linking import declare
 from cmgf.kernel.structs import WORD, Field, Struct, fields_of
 
 Function = TypeVar("Function", bound=Callable)
@@ -195,8 +195,8 @@ def prefetch(typing: Context, table: types.Array, row: types.Integer) -> tuple:
 
 def _declared(module: str, name: str) -> str:
     """Give one of SciPy's compiled functions a symbol, so that cached code holds no address."""
-    symbol = f"{module}.{name}"
-    declare(symbol)
+    symbol = f"cmgf_{name}"
+    binding.add_symbol(symbol, get_cython_function_address(module, name))
     return symbol
 
 

@@ -9,21 +9,20 @@ from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.core.base import BaseContext
 from numba.core.typing import Context
 from numba.core.typing.templates import Signature
 from numba.extending import intrinsic
 
 from cmgf.arrays import Matrix, Vector
-from cmgf.kernel.linking import host_features
 from cmgf.kernel.native import inlined, jitable, keep_small, tail
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FUSED = ("contract",)
 # The widest tile's sums fill three quarters of the registers.
 _ROWS, _NARROW = 6, 8
-_WIDE = 32 if "+avx512f" in host_features() else _NARROW
+_WIDE = 32 if "+avx512f" in codegen.get_host_cpu_features() else _NARROW
 
 
 class Strided(NamedTuple):

@@ -79,7 +79,7 @@ def test_a_file_and_a_frame_give_the_same_model(name):
         assert [each.predict_one(row) for row in frame.to_dict("records")] == expected
 
 
-@pytest.mark.parametrize("name", JUDGED.keys() - {"day"})
+@pytest.mark.parametrize("name", sorted(JUDGED.keys() - {"day"}))
 def test_events_and_batches_give_the_same_stream(name):
     frame = pd.DataFrame({name: JUDGED[name][0], "x": X})
     # The first rows show what a column is, and each road is given the same ones.

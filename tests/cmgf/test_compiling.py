@@ -15,25 +15,21 @@ from cmgf.kernel.compiling import loop
 announce_compiling()
 for name in sys.argv[1:]:
     assert loop(name).address
-print("numba" in sys.modules, file=sys.stderr)
 """
 
 
 def announcements(environment, folder):
-    """How often a process that needs two small loops says it compiles, and if it imports Numba."""
+    """How often a new process that needs two small loops says that it is compiling."""
     command = [sys.executable, "-c", PROGRAM, "weigh_members", "expect_Normal"]
     done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    return done.stderr.count("Compiling"), done.stderr.endswith("True\n")
+    return done.stderr.count("Compiling")
 
 
 def test_only_the_first_process_compiles_and_only_what_it_needs(tmp_path):
     environment = ENVIRONMENT | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    assert [announcements(environment, tmp_path) for _ in range(2)] == [(1, True), (0, False)]
+    assert [announcements(environment, tmp_path) for _ in range(2)] == [1, 0]
     assert len(list(tmp_path.rglob("*.nbi"))) == 2
-    damaged = next(tmp_path.glob("*.loop"))
-    damaged.write_bytes(damaged.read_bytes()[:-100])
-    assert announcements(environment, tmp_path) == (0, True)
 
 
 def test_an_install_works_with_nowhere_to_write(tmp_path):
@@ -44,6 +40,5 @@ def test_an_install_works_with_nowhere_to_write(tmp_path):
     blocked = tmp_path / "cmgf" / "kernel" / "__pycache__"
     blocked.touch()
     places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    environment = ENVIRONMENT | places | {"PYTHONPATH": str(tmp_path)}
-    assert announcements(environment, tmp_path) == (1, True)
+    assert announcements(ENVIRONMENT | places | {"PYTHONPATH": str(tmp_path)}, tmp_path) == 1
     assert not list(tmp_path.rglob("*.nbi"))
