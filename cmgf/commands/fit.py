@@ -17,6 +17,7 @@ from cmgf.kernel.compiling import building
 from cmgf.responses.classes import Classes
 from cmgf.tables.adapting import for_learning
 from cmgf.tables.choosing import choose
+from cmgf.tables.delimited import BLOCK_CHARACTERS
 from cmgf.tables.schema import Schema
 from cmgf.tables.survey import Survey
 from cmgf.tables.table import Dialect, Table
@@ -97,12 +98,12 @@ def _fit(
 def _start(
     path: Path, dialect: Dialect, options: FitOptions, checkpoint: Path | None
 ) -> tuple[Estimator, Notes, Table, Survey]:
+    if path.is_file() and path.stat().st_size > BLOCK_CHARACTERS:
+        building("sort_cells")  # parsing a long file leaves time to load the kernel
     table = Table(path, dialect, [options["target"]] if options.get("target") else [])
     if table.is_svmlight:
         options = FitOptions(target=table.names[0]) | options
     choices = choices_of(table, options)
-    if len(table.head) > 1:  # a long table's survey leaves time to load the kernel
-        building("sort_cells")
     _spool_if_useful(table, options, checkpoint)
     schema, survey = choose(table, choices)
     allowed = candidates(schema, survey[table.position(schema.target)], choices)

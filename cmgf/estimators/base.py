@@ -47,7 +47,9 @@ class OnlineEstimator(Fitted):
         ----------
         X : array-like, sparse array or data frame of shape (rows, columns)
             An array must hold finite numbers. A pandas, Polars or Arrow frame may also hold text,
-            dates and missing cells, and its columns are matched by name in later calls.
+            dates and missing cells, and so may a list of dicts or a dict of lists. Its columns are
+            matched by name in later calls. Numbers and dates stored as text are read as such, and
+            an id or a saved index is left out, with a `ColumnWarning`.
         y : array-like of shape (rows,)
             A classifier's labels, which are text or whole numbers, or a regressor's values.
         sample_weight : float or array-like of shape (rows,), optional
