@@ -29,6 +29,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from timing import print_header, print_row
+from typer.testing import CliRunner
 
 import cmgf
 from cmgf.cli import app
@@ -102,9 +103,7 @@ def baseline(X: pd.DataFrame, y: pd.Series, new: pd.DataFrame, is_numeric: bool)
 
 def command(*arguments: object) -> str:
     """What a command prints."""
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        app(list(map(str, arguments)), standalone_mode=False)
-    return printed.getvalue()
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def through_the_command(folder: Path, target: str) -> tuple[dict, np.ndarray]:
@@ -188,13 +187,15 @@ def main() -> None:
             if result.ratio > WORST_RATIO or not result.agrees:
                 print_row(name, *result[:-1], str(result.same_columns))
     pool.terminate()
+    tiny = sum(result.ratio > WORST_RATIO and result.is_given_away for result in results)
     ratios = np.array([result.ratio for result in results])
     print(
         f"\n{len(results) + failures} tables: {failures} failed or were refused, "
         f"{sum(not result.agrees for result in results)} disagree, and "
         f"{np.sum(ratios > WORST_RATIO)} are over {WORST_RATIO} times the baseline. "
-        f"In {sum(r.ratio > WORST_RATIO and r.is_given_away for r in results)} of those, our "
-        f"error is under {GIVEN_AWAY:.0%} of a constant's. The median ratio is {np.median(ratios):.3f}."
+        f"In {tiny} of those, our "
+        f"error is under {GIVEN_AWAY:.0%} of a constant's. "
+        f"The median ratio is {np.median(ratios):.3f}."
     )
 
 

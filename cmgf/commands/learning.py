@@ -13,6 +13,7 @@ import numpy as np
 from cmgf.commands.cursor import as_numbers
 from cmgf.commands.notes import Notes
 from cmgf.estimators.building import Estimator
+from cmgf.features import frames
 from cmgf.features.stats import Order
 from cmgf.learning import fitting, survey, threads
 from cmgf.learning.clock import Clock
@@ -92,7 +93,7 @@ class Training:
         if self.notes.passes:  # the order of the earlier rows left no mark on the weights
             self.notes.passes, self.notes.looks_sorted = 0, False
         given = schema.arguments(batch)
-        if schema.width and (width := given["X"].shape[1]) > schema.width:
+        if not isinstance(X := given["X"], frames.Table) and (width := X.shape[1]) > schema.width:
             self.notes.schema = replace(schema, width=width)
             self.model.widen(width)
         if "times" in given:

@@ -14,6 +14,7 @@ from cmgf.commands.notes import KnownLevels, Notes
 from cmgf.commands.settings import check_level
 from cmgf.estimators.building import Estimator
 from cmgf.estimators.regressor import Regressor
+from cmgf.features import frames
 from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.adapting import for_predicting
 from cmgf.tables.schema import Arguments
@@ -52,7 +53,8 @@ def predict(
             done = 0
             for cells in table.ahead():
                 given = schema.arguments(schema.read(cells, positions))
-                if schema.width:  # a feature that training never reached has no weight
+                if not isinstance(given["X"], frames.Table):
+                    # An svmlight feature that training never reached has no weight.
                     given["X"] = given["X"][:, : schema.width]
                 made = {"row": cells.rows} | _predictions(model, given, level)
                 copied = {_unused(table.names[j], made): cells.columns[j] for j in kept}
@@ -76,8 +78,9 @@ def _predictions(
     if isinstance(model, Regressor):
         low, high = model.predict_interval(level=level, of="y", **given)
         return {"prediction": model.predict(**given), "low": low, "high": high}
-    low, high = model.predict_interval(level=level, **given)
-    probabilities, classes = model.predict_proba(**given), model.classes_.tolist()
+    X, times = given["X"], given.get("times")
+    low, high = model.predict_interval(X, level, times)
+    probabilities, classes = model.predict_proba(X, times), model.classes_.tolist()
     columns = {"prediction": pa.array(classes).take(probabilities.argmax(axis=1))}
     for k in range(len(classes) == 2, len(classes)):
         for prefix, values in (("p", probabilities), ("low", low), ("high", high)):

@@ -164,7 +164,9 @@ def _losses(schema: Schema, options: FitOptions, values: Chunk) -> _Losses | Non
 def _arguments(schema: Schema, values: Chunk) -> Arguments:
     """A shuffled sample has no use for times, and has its weights in its rows' repeats."""
     given = schema.arguments(values)
-    return {name: given[name] for name in given if name not in ("times", "sample_weight")}
+    given.pop("times", None)
+    given.pop("sample_weight", None)
+    return given
 
 
 def _cheap_model(schema: Schema, options: FitOptions, values: Chunk) -> Estimator:

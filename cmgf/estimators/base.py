@@ -12,28 +12,28 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from cmgf.arrays import Floats, Vector
-from cmgf.estimators.fitted import Fitted
+from cmgf.estimators.predicting import Predicting
 from cmgf.features.frames import Table, read_table
 from cmgf.features.reading import Reading
 from cmgf.features.surveying import FrameSurvey
-from cmgf.learning import fitting, posterior, threads
+from cmgf.learning import fitting
 from cmgf.learning.arrivals import LateError
 from cmgf.learning.fitting import BatchSource
-from cmgf.learning.intake import Intake, rows_to_predict
+from cmgf.learning.intake import Intake
 from cmgf.learning.learner import Learner, Outcome
 from cmgf.learning.options import Options
 from cmgf.learning.rereading import Progress
 from cmgf.learning.validation import RowOptions
 from cmgf.limits import OrderWarning
 from cmgf.locking import locked
-from refimpl import InputError, Predictive
+from refimpl import InputError
 from refimpl.model.inspector import whole_number
 
 # How many numbers a fit keeps, so as not to read them again. Rows in memory are quick to read.
 KEPT_FROM_MEMORY, KEPT_FROM_SOURCE = 2**21, 2**27
 
 
-class OnlineEstimator(Fitted):
+class OnlineEstimator(Predicting):
     """A Bayesian GLM that learns from batches of rows. `fit` describes the data that it takes."""
 
     def fit(self, X: object, y: object, sample_weight: object = None, **options: object) -> Self:
@@ -329,30 +329,3 @@ class OnlineEstimator(Fitted):
                 grouped = columns if is_grouped else None
         self._learner, self.n_iter_ = intake.learner, passes
         return self
-
-    @locked
-    def _expected(self, X: object, given: RowOptions) -> Floats:
-        """E[y] for the rows of X, as users see it."""
-        learner = self._fitted
-        rows = rows_to_predict(learner, X, type(self).__name__, given)
-        with threads.suited(learner.state.size):
-            parts = [records.expected for records in learner.predict(rows, expecting=True)]
-        return learner.state.response.shaped(np.concatenate(parts))
-
-    @locked
-    def _interval(
-        self, X: object, given: RowOptions, ends: Callable[[Predictive], tuple[Floats, Floats]]
-    ) -> tuple[Floats, Floats]:
-        """The two `ends` that each row's predictive distribution gives, as users see them."""
-        learner = self._fitted
-        rows, state = rows_to_predict(learner, X, type(self).__name__, given), learner.state
-        with threads.suited(state.size):
-            parts = [
-                ends(posterior.predictive(state, each))
-                for each in learner.predict(rows, False, widened=True)
-            ]
-        first, second = (
-            state.response.shaped(np.concatenate(end).reshape(-1, state.response.blocks))
-            for end in zip(*parts, strict=True)
-        )
-        return np.minimum(first, second), np.maximum(first, second)

@@ -17,6 +17,7 @@ from cmgf.kernel.layout import UNSEEN
 from cmgf.learning.beliefs import positions
 from cmgf.learning.centring import categories
 from cmgf.learning.learner import Learner
+from cmgf.learning.new_weights import new_variances
 from cmgf.learning.replay import Replay
 from cmgf.learning.state import State
 from cmgf.learning.upkeep import Upkeep
@@ -65,7 +66,7 @@ def without_levels(learner: Learner, dropped: Indices) -> Learner:
     beliefs, prior, order = old.beliefs, old.prior, kept
     if encoder.hashed:
         # The places that are freed go back to the prior, to wait for later weights.
-        beliefs = beliefs.extended(learner.new_variances(len(dropped)))
+        beliefs = beliefs.extended(new_variances(old, learner.upkeep, len(dropped)))
         order = np.insert(kept, encoder.named, old.encoder.size + np.arange(len(dropped)))
     if not encoder.is_compact:
         prior = prior.reordered(old.roles(), kept, encoder.size)

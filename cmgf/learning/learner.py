@@ -8,13 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmgf.arrays import Indices, Matrix, Vector
+from cmgf.arrays import Matrix, Vector
 from cmgf.features.encoder import Coded, Encoder
-from cmgf.features.quantiles import NumberStats
 from cmgf.kernel.buffers import longest_row
 from cmgf.kernel.layout import ABSORB, FREQUENCY, NEAR, NO_DENSITY, SCORE, WATCH, Records
 from cmgf.kernel.rules import has_weights, noise_of
-from cmgf.learning import threads
+from cmgf.learning import new_weights, threads
 from cmgf.learning.beliefs import DenseBeliefs
 from cmgf.learning.binding import Batch, Learnt, encoding_of, model_of, record_size
 from cmgf.learning.clock import Clock
@@ -147,56 +146,19 @@ class Learner:
         if len(encoder.present.columns) > len(old.present.columns):
             self._last_growth = state.count + 1
         if encoder.is_compact and encoder.late:
-            self._start_origins(old, cells)
+            new_weights.start_origins(state, old, cells)
         if new := encoder.size - old.size:
             if not encoder.is_compact:
-                self._start_columns(cells)
-            state.beliefs = state.beliefs.extended(self.new_variances(new))
+                new_weights.start_columns(state, cells)
+            state.beliefs = state.beliefs.extended(
+                new_weights.new_variances(state, self.upkeep, new)
+            )
             self.upkeep.grow(state)
         if old.hashed and encoder.hashed and new:
-            self._move_buckets(old.hashed.start, new)
+            self.upkeep = new_weights.move_buckets(state, self.upkeep, old.hashed.start, new)
         if encoder.groups and old.groups and encoder.groups is not old.groups:
             columns = encoder.groups.columns_since(old.groups)
             state.beliefs = state.grouped.with_levels(state.prior.of_new_levels(columns))
-
-    def new_variances(self, count: int) -> Matrix:
-        """By member, the variances with which so many of the encoder's last places start."""
-        state = self.state
-        variances = np.full((len(state.noises), count), state.prior.of_new_weight)
-        if state.encoder.is_compact:
-            drift = self.upkeep.drift(state)
-            return variances + drift.rates[:, None] * drift.elapsed
-        variances[:] = state.prior.of_new_levels(state.encoder.level_columns()[-count:])
-        return variances
-
-    def _move_buckets(self, start: int, distance: int) -> None:
-        """Put the belief's last places before the buckets, which were at `start`."""
-        state = self.state
-        order = np.arange(state.encoder.size)
-        order[start:] = np.roll(order[start:], distance)
-        state.beliefs = state.beliefs.taken(order)
-        self.upkeep = self.upkeep.moved(state.encoder, state.encoder, np.argsort(order))
-
-    def _start_origins(self, old: Encoder, cells: Coded) -> None:
-        """Measure each new late number of a compact belief from its first value."""
-        state, encoder = self.state, self.state.encoder
-        origins = np.append(state.late_origins, np.zeros(encoder.late - len(state.late_origins)))
-        if state.options.is_automatic:
-            columns = encoder.present.columns[len(old.present.columns) :]
-            origins[columns - encoder.first_late] = _first_values(cells, columns)
-        state.late_origins = origins
-
-    def _start_columns(self, cells: Coded) -> None:
-        """Centre each new numeric column on its first value."""
-        state, numbers = self.state, self.state.encoder.numbers
-        known, count = len(state.scaling.places), len(numbers.columns)
-        if known == count:
-            return
-        rows = cells if state.encoder.names else cells[:1]
-        firsts = _first_values(rows, numbers.columns[known:])
-        state.stats = state.stats.beside(NumberStats.empty(len(firsts)))
-        centres = firsts * state.encoder.has_intercept
-        state.scaling = state.scaling.extended(numbers.places[known:], centres)
 
     def learn(self, rows: Rows, predicting: bool) -> Outcome:
         """Absorb validated rows in order, predicting each before it is learnt."""
@@ -355,11 +317,3 @@ class Learner:
                 events.take_levels(spare)
             self.events = events
         return self.events
-
-
-def _first_values(cells: Coded, columns: Indices) -> Vector:
-    """The first number in each of some columns, or 0 if it has none."""
-    if not cells.shape[0]:
-        return np.zeros(len(columns))
-    values = (cells if isinstance(cells, np.ndarray) else cells.toarray())[:, columns]
-    return np.nan_to_num(values[np.isnan(values).argmin(axis=0), np.arange(len(columns))])

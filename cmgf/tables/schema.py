@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +25,18 @@ from refimpl.model.arrays import NUMPY
 from refimpl.model.errors import InputError
 
 ClassLabel: TypeAlias = str | int | float
-# An estimator's keyword arguments. X is a table or is sparse, and the rest are arrays.
-Arguments: TypeAlias = dict[str, np.ndarray | pa.Table | sparse.csr_array]
+
+
+class Arguments(TypedDict, total=False):
+    """An estimator's keyword arguments."""
+
+    X: frames.Table | sparse.csr_array
+    y: np.ndarray
+    times: np.ndarray
+    exposure: np.ndarray
+    trials: np.ndarray
+    sample_weight: np.ndarray
+
 
 # What a cell of each row option must be, in the words of a message about a file.
 _NEEDED = {
@@ -111,8 +121,7 @@ class Schema:
         """The estimator's keyword arguments for rows that `read` gave, once they are checked."""
         pairs = list(zip(self.columns, values.columns, strict=True))
         features = [array for column, array in pairs if column.role == "X"]
-        given: Arguments = {"X": self._inputs(features, len(values.rows))}
-        given |= {column.role: _numpy(array) for column, array in pairs if column.role != "X"}
+        given = {column.role: _numpy(array) for column, array in pairs if column.role != "X"}
         if self.width and "y" in given and self.classes in ([0, 1], [-1, 1]):
             # svmlight files write the negative class either way.
             given["y"] = np.where(np.isin(given["y"], (0, -1)), self.classes[0], given["y"])
@@ -132,7 +141,7 @@ class Schema:
                 )
         if "y" in given and self.classes is not None:
             given["y"] = given["y"].astype(np.asarray(self.classes).dtype)
-        return given
+        return cast(Arguments, {"X": self._inputs(features, len(values.rows))} | given)
 
     def _inputs(self, features: list[pa.Array], count: int) -> frames.Table | sparse.csr_array:
         if self.width:
@@ -145,7 +154,7 @@ class Schema:
         features = {column.name: column for column in self.columns if column.role == "X"}
         return Reading(features, self.left_out, tuple(features))
 
-    def _rule(self, role: str, given: Arguments) -> tuple[Flags | bool, str]:
+    def _rule(self, role: str, given: dict[str, np.ndarray]) -> tuple[Flags | bool, str]:
         x = given[role]
         if role == "y" and self.classes is not None:
             listed = ", ".join(map(repr, self.classes[:10]))
