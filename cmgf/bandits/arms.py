@@ -1,6 +1,6 @@
 """A learner for each arm, and what they share: the encoder, the clock and the rewards' spread."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,7 +10,7 @@ from cmgf.arrays import Floats, Indices, Matrix, Vector
 from cmgf.bandits.policies import Arm
 from cmgf.features.aligning import aligned
 from cmgf.features.encoder import Encoder
-from cmgf.features.frames import Table
+from cmgf.features.frames import Table, read_event
 from cmgf.features.growing import new_columns
 from cmgf.features.reading import Reading
 from cmgf.features.stats import ColumnStats
@@ -62,6 +62,15 @@ class Arms:
     def copy(self) -> Self:
         """A draft that shares no memory that either may write."""
         return replace(self, learners=[learner.copy() for learner in self.learners])
+
+    def check_keys(self, x: object) -> None:
+        """Refuse a context that has none of the known keys, as an estimator's prediction does."""
+        if (
+            self.names
+            and isinstance(x, Mapping)
+            and self.encoder.columns.keys().isdisjoint(map(str, x))
+        ):
+            self.encoder.reading.applied(read_event(x, self.names))
 
     def shown(self, table: Table, times: object) -> tuple[Self, Rows, Vector]:
         """The arms once they have seen these contexts, their rows, and the moment of each."""

@@ -114,6 +114,7 @@ class Bandit(Lockable):
         with self._lock:
             x = {self._blank(): 0.0} if x is None else x
             if not (usual := self._models.scores_one(x)):
+                self._models.check_keys(x)
                 return self._decide(read_event(x), time)[0]
             cells, means, sds = usual
             chosen = self._policy.choices(means, sds, self._random.standard_normal(len(means)))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmgf.arrays import Flags
-from cmgf.columns.dates import days
+from cmgf.columns.dates import days, durations
 
 # Each kind of value has two forms, which read some text differently: 1,234 and 01/02/2024.
 FORMS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
@@ -101,13 +102,12 @@ def truths(cells: pa.Array) -> np.ndarray:
     return found.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def without_gaps(cells: pa.Array) -> pa.Array:
-    """The cells, with a null for each that stands for a missing number or date."""
-    gaps = (
-        pc.is_in(cells, _GAP_ARRAY)
-        if cells.type == pa.string()
-        else cells.is_null(nan_is_null=True)
-    )
+def without_gaps(cells: pa.Array, others: Sequence[str] = ()) -> pa.Array:
+    """The cells, with a null for each that stands for a missing number or date, as `others` do."""
+    if cells.type == pa.string():
+        gaps = pc.is_in(cells, pa.array([*GAPS, *others]) if others else _GAP_ARRAY)
+    else:
+        gaps = cells.is_null(nan_is_null=True)
     return pc.if_else(gaps, None, cells) if gaps.true_count else cells
 
 
@@ -146,7 +146,7 @@ def values(cells: pa.Array, form: str) -> np.ndarray:
         return np.full(len(cells), np.nan)
     numbers = plain_numbers(cells) if form == "point" or cells.type != pa.string() else None
     if numbers is None:
-        numbers = _written_numbers(cells, form)
+        numbers = np.fmin(_written_numbers(cells, form), durations(cells))
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 

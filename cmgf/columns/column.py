@@ -1,8 +1,9 @@
 """How one column's cells are read."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -57,10 +58,12 @@ class Column:
     """A "number", a "date" or a "category". `role` is "X", or the estimator's argument it gives.
 
     A category's `spellings` map each level's key to its name, where the two differ. Without them,
-    levels are told apart by their exact text.
+    levels are told apart by their exact text. `aliases` map cells to levels that a file would
+    otherwise read as something else, such as " Private" or "NA" from a frame.
 
     The `unit` of numbers is `PERCENT` if all have had that sign, "" if none has, and None if that
-    is not known. A number or a date `is_text` if a frame first gave it as text.
+    is not known. A number or a date `is_text` if a frame first gave it as text. `gaps` are the
+    column's own marks for a missing number.
     """
 
     name: str
@@ -70,9 +73,13 @@ class Column:
     spellings: dict[str, str] | None = None
     unit: str | None = None
     is_text: bool = False
+    gaps: list[str] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
 
     def level(self, text: str) -> str | None:
         """The level that a cell names, if any."""
+        if text in self.aliases:
+            return self.aliases[text]
         if text in parse.BLANKS:
             return None
         text = parse.spelling(text)
@@ -80,6 +87,14 @@ class Column:
             return text
         key = parse.level_key(text)
         return self.spellings.get(key, key)
+
+    def knowing(self, levels: Collection[str]) -> Self:
+        """The column with an alias for each of these levels that a file's cell would miss."""
+        missed = (level for level in levels if self.level(level.strip()) != level)
+        return replace(
+            self,
+            aliases={x.strip(): x for x in missed if x == x.strip() or x.strip() not in levels},
+        )
 
     def read(self, cells: pa.Array, rows: Indices, source: Source = FILE) -> pa.Array:
         """Floats or levels, with nulls for what is missing. An error names one of the `rows`."""
@@ -91,7 +106,7 @@ class Column:
             return levels.dictionary_encode().take(found.indices)
         values = parse.numbers_and_gaps(cells) if self.form == "point" else None
         if values is None or (abs(values) > MAX_MAGNITUDE).any():
-            values = self._written(parse.without_gaps(cells), rows, source)
+            values = self._written(parse.without_gaps(cells, self.gaps), rows, source)
         self._check_unit(cells, values, rows)
         return parse.with_nulls(values)
 

@@ -23,6 +23,7 @@ _PARTS = (
     r"(?:[T ,]+(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?)?"
     r" ?(?P<half>[AaPp]\.?[Mm]\.?)? ?(?P<zone>(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|[A-Z][\w/]*)?)?$"
 )
+_DURATION = r"^(?P<d>-?\d+) days?,? \+?(?P<h>\d\d?):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)$"
 _MONTHS = {
     name.lower(): number
     for names in (calendar.month_name, calendar.month_abbr)
@@ -59,6 +60,16 @@ def days(cells: pa.Array, form: str) -> Vector:
     if parts.null_count < len(parts):
         is_dated = parts.is_valid().to_numpy(zero_copy_only=False)
         found[is_dated] = _written_days(parts.drop_null(), form)
+    return found
+
+
+def durations(cells: pa.Array) -> Vector:
+    """The days in each text that is a duration as pandas or Python writes one. Others are NaN."""
+    found, parts = np.full(len(cells), np.nan), pc.extract_regex(cells, _DURATION)
+    if parts.null_count < len(parts):
+        fields = (field.cast(pa.float64()).to_numpy() for field in parts.drop_null().flatten())
+        seconds = np.array([86_400, 3600, 60, 1]) @ np.array(list(fields))
+        found[parts.is_valid().to_numpy(zero_copy_only=False)] = seconds / 86_400
     return found
 
 

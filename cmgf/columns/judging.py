@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from cmgf.columns import cells as parse
 from cmgf.columns.cells import FORMS
 from cmgf.columns.column import PERCENT, Column, Source, unreadable
 from cmgf.columns.dates import UNSETTLED
-from cmgf.columns.tally import Tally
+from cmgf.columns.tally import MOST_WORDS, Tally
 from cmgf.limits import FEW_LEVELS
 from refimpl.model.errors import InputError
 
@@ -20,7 +20,7 @@ _ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid|guid)$|^id[ _.-])|[a-z]I[Dd]$")
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
 _COUNTER_NAME = re.compile(r"(?i)index|idx|level_0|#|no\.?|row[ _.]?(names?|num(ber)?|no)?")
 _FEWEST_IDS, _DISTINCT_SHARE = 10, 0.8
-_FEW_CODES, _TYPO_SHARE = 30, 0.005
+_FEW_CODES, _TYPO_SHARE, _FEWEST_REPEATS = 30, 0.005, 3
 _ANSWERS = ("no", "n", "y")
 
 
@@ -90,14 +90,16 @@ class Judge:
             return ID_LIKE if is_distinct and tally.distinct >= _FEWEST_IDS else None
         return ID_LIKE if is_whole and not name and tally.numbers["point"].counts_rows else None
 
-    def form(self, position: int, kind: str, before: str | None = None) -> str:
+    def form(
+        self, position: int, kind: str, before: str | None = None, gaps: Collection[str] = ()
+    ) -> str:
         """The form that was given, or alone fits the column, or the table, or held `before`."""
         tally, given = self[position], self.given.get(kind)
-        forms = [form for form in tally.forms(kind) if given in (None, form)]
+        forms = [form for form in tally.forms(kind, gaps) if given in (None, form)]
         if not forms:
             form = given or max(FORMS[kind], key=lambda form: tally.misfits[form])
-            if before and parse.is_truth(tally.misfits[form][1]):
-                return before
+            if before and (parse.is_truth(text := tally.misfits[form][1]) or text in gaps):
+                return before  # and reading it will name any other stray cell
             raise unreadable(tally.name, kind, *tally.misfits[form], self.source)
         for likely in (self._shown[kind], before):
             if likely in forms:
@@ -122,7 +124,11 @@ class Judge:
         if kind == "category":
             spellings = None if exact or tally.overflows else self._spellings(tally)
             return Column(tally.name, role, kind, None, spellings)
-        return Column(tally.name, role, kind, self.form(position, kind), unit=_unit(tally))
+        gaps = _recurring_words(tally) if (role, kind) == ("X", "number") else []
+        if gaps:
+            self.remarks.append(f"In {tally.name}, taken as a missing number: {', '.join(gaps)}.")
+        form = self.form(position, kind, gaps=gaps)
+        return Column(tally.name, role, kind, form, unit=_unit(tally), gaps=gaps)
 
     def _spellings(self, tally: Tally) -> dict[str, str] | None:
         alike = defaultdict(list)
@@ -151,6 +157,13 @@ class Judge:
         fitting = (tally.forms(kind) for tally in self.tallies.values() if tally.kind == kind)
         shown = {forms[0] for forms in fitting if len(forms) == 1}
         return shown.pop() if len(shown) == 1 else None
+
+
+def _recurring_words(tally: Tally) -> list[str]:
+    """The few marks, such as "refused" or "<0.5", that a column has in place of some numbers."""
+    words = tally.words
+    recur = len(words) <= MOST_WORDS and min(words.values(), default=0) >= _FEWEST_REPEATS
+    return sorted(words) if recur else []
 
 
 def _unit(tally: Tally) -> str | None:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -23,6 +24,7 @@ _PATTERNS = {
     "percent": "%$",
     "lettered": r"^(\d+[A-Za-z]+\d*|[A-Za-z]+\d+[A-Za-z]*)(\.\d+)?$",
 }
+MOST_WORDS = 3  # that may stand for a missing number
 _COUNTED_LEVELS = 1000
 _SKETCH = 4096  # hashes, which give the number of distinct levels to within about 2%
 _GLANCE = 64  # cells
@@ -91,6 +93,9 @@ class Tally:
     # By form: the first cell that it cannot read, and a summary of those that it can.
     misfits: dict[str, Cell] = field(default_factory=dict)
     numbers: dict[str, Numbers] = field(default_factory=dict)
+    # The first few texts that no form of number reads, and the forms that fail on another cell.
+    words: Counter[str] = field(default_factory=Counter)
+    ruled_out: frozenset[str] = frozenset()
 
     def add(self, cells: pa.Array, rows: Indices) -> pa.Array:
         """Count more cells. Returns them, as floats if nothing yet suggests another reading."""
@@ -107,7 +112,7 @@ class Tally:
             counted = cells.drop_null().value_counts()
             self._count_levels(parse.as_text(counted.field(0)), counted.field(1).to_numpy())
             return cells
-        if "number" in self.ambiguous and "comma" not in self.misfits:
+        if "number" in self.ambiguous and "comma" not in self.ruled_out:
             return cells
         return numbers
 
@@ -121,7 +126,13 @@ class Tally:
         self.filled += int(counts.sum())
         for kind, forms in FORMS.items():
             readings = {form: parse.values(cells, form) for form in forms}
-            self._record(kind, cells, rows, readings, counts)
+            is_readable = self._record(kind, cells, rows, readings, counts)
+            if kind == "number" and len(self.words) <= MOST_WORDS:
+                at = np.flatnonzero(~is_readable)[: MOST_WORDS + 1]
+                for word, count in zip(
+                    cells.take(at).to_pylist(), counts[at].tolist(), strict=True
+                ):
+                    self.words[str(word)] += count
         if cells.type == pa.string():
             for mark, pattern in _PATTERNS.items():
                 matches = pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
@@ -137,11 +148,12 @@ class Tally:
     def _add_plain(self, cells: pa.Array, rows: Indices, values: Vector) -> None:
         self.filled += len(cells)
         is_text, readings = cells.type == pa.string(), {"point": values}
-        if "comma" not in self.misfits and is_text:
+        if "comma" not in self.ruled_out and is_text:
             # Most columns show in their first cells that a point cannot stand for thousands.
             glance = parse.values(cells[:_GLANCE], "comma")
             self._note(self.misfits, "comma", np.isnan(glance), cells, rows)
-        if "comma" not in self.misfits:
+            self.ruled_out |= {"comma"} if np.isnan(glance).any() else set()
+        if "comma" not in self.ruled_out:
             has_points = is_text and pc.match_substring(cells, ".").true_count
             readings["comma"] = parse.values(cells, "comma") if has_points else values
         self._record("number", cells, rows, readings, None)
@@ -156,7 +168,8 @@ class Tally:
         rows: Indices,
         readings: dict[str, Vector],
         counts: Indices | None,
-    ) -> None:
+    ) -> Flags:
+        """Note how the forms of a kind read some cells. Returns which any of them can read."""
         for form, values in readings.items():
             self._note(self.misfits, form, np.isnan(values), cells, rows)
             self.numbers[form] = self.numbers.get(form, Numbers()).plus(Numbers.of(values, counts))
@@ -164,6 +177,10 @@ class Tally:
         is_readable = ~(np.isnan(first) & np.isnan(second))
         self.readable[kind] += int(is_readable.sum() if counts is None else counts @ is_readable)
         self._note(self.ambiguous, kind, (first < second) | (first > second), cells, rows)
+        self.ruled_out |= {
+            form for form, x in readings.items() if (np.isnan(x) & is_readable).any()
+        }
+        return is_readable
 
     @staticmethod
     def _note(
@@ -192,6 +209,8 @@ class Tally:
             counted=self.counted + later.counted,
             hashes=np.union1d(self.hashes, later.hashes)[:_SKETCH],
             marks=self.marks + later.marks,
+            words=self.words if len(self.words) > MOST_WORDS else self.words + later.words,
+            ruled_out=self.ruled_out | later.ruled_out,
             readable=self.readable + later.readable,
             ambiguous=later.ambiguous | self.ambiguous,
             misfits=later.misfits | self.misfits,
@@ -221,9 +240,10 @@ class Tally:
         most = (kind for kind in FORMS if 2 * self.readable[kind] >= max(self.filled, 1))
         return next(most, "category")
 
-    def forms(self, kind: str) -> list[str]:
-        """The forms that can read every cell."""
-        return [form for form in FORMS[kind] if form not in self.misfits]
+    def forms(self, kind: str, gaps: Collection[str] = ()) -> list[str]:
+        """The forms that can read every cell, if these words too stand for a missing number."""
+        are_gaps = kind == "number" and self.words.keys() <= set(gaps)
+        return [f for f in FORMS[kind] if f not in (self.ruled_out if are_gaps else self.misfits)]
 
 
 def _hashes(names: list[str]) -> np.ndarray:

@@ -17,6 +17,7 @@ Hashes: TypeAlias = NDArray[np.uint64]
 END, RUN = 8, 32  # consecutive rows, that are hashed together
 ROW_KEYS, RUN_KEYS = 128, 48
 MOST_TABLES = 64
+_LARGE, _LOST_BITS = 2**12, 36
 _ODD, _MODULUS = 0x9E3779B97F4A7C15, 2**64
 _NO_HASHES = np.zeros(0, np.uint64)
 
@@ -25,9 +26,19 @@ def row_hashes(values: Chunk, columns: int) -> Hashes:
     """A hash of each row's first `columns` values, which is the same in any batch and format."""
     hashes = np.ones(len(values.rows), np.uint64)
     for column in values.columns[:columns]:
-        hashes += as_numbers(column).view(np.uint64)
+        hashes += _rounded_bits(as_numbers(column))
         _mix(hashes)
     return _mix(hashes)
+
+
+def _rounded_bits(numbers: np.ndarray) -> Hashes:
+    """A small number keeps about five digits, since another export may have rounded the rest.
+
+    A large one may be a time or an amount, and all its digits can be what tells two rows apart.
+    """
+    bits = numbers.view(np.uint64)
+    rounded = (bits + np.uint64(1 << _LOST_BITS - 1)) >> _LOST_BITS << _LOST_BITS
+    return np.where(abs(numbers) < _LARGE, rounded, bits)
 
 
 def _mix(hashes: Hashes) -> Hashes:

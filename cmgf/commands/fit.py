@@ -14,6 +14,7 @@ from cmgf.commands.resuming import new_rows
 from cmgf.commands.wording import counted
 from cmgf.estimators.building import Estimator
 from cmgf.kernel.compiling import building
+from cmgf.learning.dropping import seen_once
 from cmgf.responses.classes import Classes
 from cmgf.tables.adapting import for_learning
 from cmgf.tables.choosing import choose
@@ -78,6 +79,8 @@ def _fit(
     notes.history.follow_only(view["weights"])
     if output is not None:
         model.save(output, notes=notes.to_json())
+        if rare := len(seen_once([model._state])):
+            remarks.append(f"Not saved, since each came only once: {counted(rare, 'level')}.")
     if training.unlabelled:
         remarks.append(f"Skipped {counted(training.unlabelled, 'row')} with no target.")
     rows, weight = now.rows - earlier.rows, now.weight - earlier.weight

@@ -78,6 +78,8 @@ def _schema_of(model: Estimator) -> Schema:
     reading = model._state.encoder.reading
     kinds = model.column_kinds_ if model.n_features_in_ <= MAX_COLUMNS else {}
     features = [reading.columns.get(name, Column(name, "X", "number", "point")) for name in kinds]
+    for column, term in model._state.encoder.categories.items() if kinds else ():
+        features[column] = features[column].knowing(term.by_name)
     names = list(reading.all_names(tuple(kinds)))
     late = [name for name in kinds if named and name not in reading.first_names]
     return Schema(family, features, names, named, classes, reading.left_out, late=late)

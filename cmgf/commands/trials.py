@@ -152,6 +152,8 @@ def _losses(schema: Schema, options: FitOptions, values: Chunk) -> _Losses | Non
                 scored.append([given["y"], means, -scores])
             y, means, log = np.hstack(scored)
             if schema.response.is_gaussian:
+                # One wild cell can throw a line far off, and a count family would then pass.
+                means = means.clip(y.min(), y.max())
                 log = _normal_losses(y - means)
             squared = (y - means) ** 2
             if not np.isfinite(log.sum() + squared.var()):

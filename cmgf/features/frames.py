@@ -87,7 +87,9 @@ def read_table(X: object, wanted: tuple[str, ...] | None = None) -> Table:
         return _of_dicts(X, wanted)
     import narwhals as nw  # the commands never need it
 
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("X is a lazy frame: collect it first, or give its batches to fit_batches")
     if not isinstance(frame, nw.DataFrame):
         return _checked(Table(_matrix(X), None, {}), missing=False)
     columns = {
@@ -116,6 +118,8 @@ def table_of_values(values: Iterable[pa.Array], count: int, reading: "Reading") 
 
 
 def _of_dicts(rows: Sequence[Mapping[object, object]], wanted: tuple[str, ...] | None) -> Table:
+    if any(isinstance(cell, dict) for row in rows for cell in row.values()):
+        rows = list(map(_flattened, rows))
     keys = {str(key): key for key in dict.fromkeys(chain.from_iterable(rows))}
     others = () if wanted is None else tuple(keys.keys() - set(wanted))
     columns = {
@@ -124,6 +128,17 @@ def _of_dicts(rows: Sequence[Mapping[object, object]], wanted: tuple[str, ...] |
         if name not in others
     }
     return _checked(replace(Table.of(columns, len(rows)), other_keys=others), missing=True)
+
+
+def _flattened(row: Mapping[object, object]) -> dict[object, object]:
+    """A row whose nested keys are joined by points, as those of a JSON file are."""
+    flat: dict[object, object] = {}
+    for key, cell in row.items():
+        if isinstance(cell, dict):
+            flat |= {f"{key}.{inner}": value for inner, value in _flattened(cell).items()}
+        else:
+            flat[key] = cell
+    return flat
 
 
 def _of_lists(X: Mapping[object, Collection[object]], wanted: tuple[str, ...] | None) -> Table:

@@ -70,13 +70,13 @@ def _check_numbers(name: str, numbers: list[str], known: Mapping[str, int]) -> N
 def recognised(name: str, levels: list[str], known: Mapping[str, int]) -> list[str]:
     """The levels, with 1 as a known "True" or "01", and the reverse."""
     changed = [i for i, level in enumerate(levels) if level not in known]
-    changed = [i for i in changed if levels[i].isdigit() or levels[i] in _ALIKE]
+    changed = [i for i in changed if levels[i].removesuffix(".0").isdigit() or levels[i] in _ALIKE]
     if not changed:
         return levels
     widths = {len(level) for level in islice(known, _GLANCE) if level.isdigit()}
     levels = list(levels)
     for i in changed:
-        padded = (levels[i].lstrip("0").zfill(width) for width in (1, *widths))
+        padded = (levels[i].removesuffix(".0").lstrip("0").zfill(width) for width in (1, *widths))
         found = {each for each in (*padded, *_ALIKE.get(levels[i], ())) if each in known}
         if len(found) > 1:
             options = " or ".join(map(repr, sorted(found)))

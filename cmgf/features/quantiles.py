@@ -13,7 +13,8 @@ from cmgf.kernel.layout import Sorting
 TAIL_VALUES = 128  # the distinct values that are kept at each end of a column
 _TAIL_SHARE, _SENTINEL_SHARE = 0.01, 0.03
 _FEWEST_TO_TRIM = 8  # values, other than the commonest
-_RECURRING = 2.5  # rows
+_RECURRING = 2.5  # rows, and one fewer for a value that is remote
+_REMOTE = 20  # reaches
 _REACH = 5  # ranges
 
 
@@ -144,7 +145,8 @@ class NumberStats:
         )
         if is_wild.any():
             commonest = np.arange(len(self)), (is_wild * weights).argmax(axis=1)
-            recurs = is_wild[commonest] & (weights[commonest] > _RECURRING * row)
+            is_remote = abs(values - middle)[commonest] > _REMOTE * reach
+            recurs = is_wild[commonest] & (weights[commonest] > (_RECURRING - is_remote) * row)
             sentinels = np.where(recurs, values[commonest], sentinels)
         values = np.where(is_wild, drawn_in, values)
         steps = np.nan_to_num(values - middle)

@@ -1,7 +1,7 @@
 """One column of a frame, or a list of Python's values, as numbers or as text."""
 
 from collections.abc import Collection
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum, auto
 from itertools import compress
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     import narwhals as nw
 
 _NUMBERS = (float, int, Real, Decimal, np.bool_)
-_TEXTS = (str, UUID, Enum)
+_TEXTS = (str, UUID, Enum, time)
+_PANDAS_TEXTS = ("Interval", "Period")
 _DATES = (date, np.datetime64)
 _EXACT = 2**53  # past this, two whole numbers can be the same float
 
@@ -93,7 +94,7 @@ def read_objects(name: str, values: Collection[object]) -> Series:
     present = list(compress(values, is_present))
     cells, stored, levels = np.full(len(values), np.nan), None, None
     is_long_id = is_id_name(name) and any(map(_is_long, present))
-    if is_long_id or any(issubclass(each, _TEXTS) for each in types):
+    if is_long_id or any(issubclass(t, _TEXTS) or t.__name__ in _PANDAS_TEXTS for t in types):
         codes: dict[str, int] = {}
         cells[is_present] = [codes.setdefault(level_name(value), len(codes)) for value in present]
         levels = list(codes)
@@ -120,10 +121,14 @@ def read_series(column: "nw.Series") -> Series:
     """A column of a data frame. Dates and durations count in days."""
     import narwhals as nw
 
+    if column.implementation.is_pyarrow() and column.to_native().type == pa.string_view():
+        column = nw.from_native(column.to_native().cast(pa.string()), series_only=True).alias(
+            column.name
+        )
     dtype, name = column.dtype, str(column.name)
     if dtype == nw.Float64:
         return Series(column.to_numpy())
-    if dtype == nw.Object or (
+    if dtype in (nw.Object, nw.Time, nw.Unknown) or (
         dtype.is_integer() and is_id_name(name) and _is_long(column.abs().max())
     ):
         return read_objects(name, column.to_list())
@@ -149,9 +154,16 @@ def read_series(column: "nw.Series") -> Series:
 
 def _factorised(column: "nw.Series") -> tuple[list[object], Indices]:
     """The different values of a column with no missing cell, and each cell's index among them."""
+    import narwhals as nw
+
     if column.implementation.is_pandas_like():
-        codes, values = column.to_native().factorize()
+        try:
+            codes, values = column.to_native().factorize()
+        except TypeError as error:  # pandas' objects, of which the first are text
+            raise InputError(
+                f"column {column.name!r} must hold numbers, text or dates: {error}"
+            ) from None
         return values.tolist(), codes
-    arrow = column.to_arrow()
+    arrow = column.cast(nw.String).to_arrow().cast(pa.large_string())
     found = Series.of_values(arrow.dictionary_encode())
     return list(found.levels or ()), found.codes

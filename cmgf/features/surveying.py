@@ -87,11 +87,11 @@ class FrameSurvey:
 
 
 def holds_nothing(series: Series) -> bool:
-    """Whether every cell is missing, or is a text that may stand for that in any kind of column."""
+    """Whether every cell is missing, or is a text that would stand for that among numbers."""
     if series.levels is None:
         return bool(np.isnan(series.cells[:1]).all() and np.isnan(series.cells).all())
     is_declared = series.stored is Stored.CATEGORIES
-    return not is_declared and all(level.strip() in parse.BLANKS for level in series.levels)
+    return not is_declared and all(level.strip() in parse.GAPS for level in series.levels)
 
 
 def tidied_texts(levels: list[str]) -> pa.Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmgf.arrays import Floats
+from cmgf.arrays import Flags, Floats
 from cmgf.features.encoder import Roles
 from cmgf.learning.collinear import vast_variances, with_vast
 from cmgf.learning.factors import Product, RowsFactor
@@ -30,7 +30,8 @@ class Spread(NamedTuple):
 class Exchange:
     """A prior to give some rows, whose factor is that under this `noise`.
 
-    `drifted` is the variance that each weight has gained since it had that prior.
+    `drifted` is the variance that each weight has gained since it had that prior. Weights that are
+    `muted` have no say in it, as if no row had reached them.
     """
 
     rows: RowsFactor | GroupedFactor
@@ -38,6 +39,7 @@ class Exchange:
     roles: Roles
     noise: float
     drifted: Floats | float = 0.0
+    muted: Flags | bool = False
 
     @property
     def law(self) -> Independent:
@@ -55,7 +57,7 @@ class Exchange:
         The noise moves too if the `spread` of a Normal y is given, and then takes `noise_rounds`
         steps alone.
         """
-        exchange, vast = self, np.zeros(0)
+        exchange, vast = self, np.zeros(len(self.roles.kinds))
         if rounds and self.prior.medians is not None:
             shares, unit = self.product.shares, self.prior.unit
             vast = vast_variances(self.rows, self.law, shares, self.roles, unit)
@@ -63,8 +65,7 @@ class Exchange:
             exchange = replace(self, prior=with_vast(self.prior, self.roles, vast))
         for number in range(rounds):
             before, product = exchange.prior, exchange.product
-            # A vast weight is to have no say in the others' prior, as if no row had reached it.
-            shares = np.where(vast > 0, 1, product.shares) if vast.any() else product.shares
+            shares = np.where((vast > 0) | self.muted, 1, product.shares)
             prior = before.refitted(self.roles, product.white_means, shares, self.drifted)
             if vast.any():
                 prior = with_vast(prior, self.roles, vast)
@@ -85,7 +86,11 @@ class Exchange:
 
 
 def retuned(
-    state: State, factor: RowsFactor | GroupedFactor, rounds: int, noise_rounds: int
+    state: State,
+    factor: RowsFactor | GroupedFactor,
+    rounds: int,
+    noise_rounds: int,
+    muted: Flags | bool = False,
 ) -> Exchange:
     """The prior for static rows' `factor`, and a Normal's noise, after some rounds of tuning."""
     spread = None
@@ -93,8 +98,23 @@ def retuned(
         factor, spread = factor.cleaned(), Spread(state.target.total[0], size)
     if not state.options.is_automatic:
         rounds, noise_rounds = 0, noise_rounds + min(rounds, ROUNDS)
-    exchange = Exchange(factor, state.centred_prior(), state.roles(), float(state.noises[0]))
+    exchange = Exchange(
+        factor, state.centred_prior(), state.roles(), float(state.noises[0]), muted=muted
+    )
     return exchange.tuned(rounds, spread, noise_rounds)
+
+
+def lone_levels(state: State) -> Flags | bool:
+    """By place, the grouped levels of a classifier that have had one row.
+
+    One label says next to nothing of how much levels vary. But a surprising one has a site that,
+    unless it is revised, goes on rising far past where the likelihood has levelled off.
+    """
+    if not (state.encoder.groups and state.response.labels):
+        return False
+    is_lone = state.frequencies() < 1.5
+    is_lone[: state.encoder.size] = False
+    return is_lone
 
 
 def noise_rounds_of(state: State) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from cmgf.arrays import Matrix, Vector
 from cmgf.features.scaling import LEAP, Scaling
 from cmgf.learning.binding import Learnt, design_of
-from cmgf.learning.exchange import ROUNDS, Exchange, noise_rounds_of, retuned
+from cmgf.learning.exchange import ROUNDS, Exchange, lone_levels, noise_rounds_of, retuned
 from cmgf.learning.shrinkage import UNREACHED
 from cmgf.learning.state import State
 from cmgf.learning.upkeep import WARM_UP, Upkeep
@@ -121,7 +121,8 @@ class Retuning(Upkeep):
             factor = factor.rescaled(
                 *changes_of_scale(state, old), state.centred_prior().of(state.roles())
             )
-        self.adopt(state, retuned(state, factor, self.rounds(state), noise_rounds_of(state)))
+        rounds = self.rounds(state), noise_rounds_of(state)
+        self.adopt(state, retuned(state, factor, *rounds, lone_levels(state)))
 
     def adopt(self, state: State, exchange: Exchange) -> None:
         """Go on from an exchange: as a covariance, which is quicker, if its range allows that."""

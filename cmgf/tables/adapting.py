@@ -57,7 +57,7 @@ def _present(schema: Schema, positions: dict[str, int]) -> list[Column]:
 def _in_own_forms(schema: Schema, survey: Survey, positions: dict[str, int]) -> Schema:
     """A later table may write its numbers and dates another way."""
     columns = [
-        replace(c, form=survey.form(positions[c.name], c.kind, c.form))
+        replace(c, form=survey.form(positions[c.name], c.kind, c.form, c.gaps))
         if c.form and c.name in positions
         else c
         for c in schema.columns

@@ -44,8 +44,11 @@ class Chunk(NamedTuple):
 
 
 def simplified(cells: pa.Array) -> pa.Array:
-    """A typed column as numbers, timestamps or trimmed text. Lists and the like are empty."""
+    """A typed column as numbers, days, timestamps or trimmed text. Lists are empty."""
     kind = cells.type
+    if pa.types.is_duration(kind):
+        micros = cells.cast(pa.duration("us"), safe=False).cast(pa.int64())
+        return pc.divide(micros.cast(pa.float64(), safe=False), 86_400e6)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
         return cells
     try:

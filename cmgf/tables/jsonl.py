@@ -91,5 +91,8 @@ def _columns(records: pa.Table, block: str, place: Callable[[str], int]) -> list
         texts = as_text(simplified(cells.combine_chunks()))
         if cells.type == pa.string():  # where types are mixed, the texts keep their quotes
             texts = pc.replace_substring_regex(texts, '^"(.*)"$', r"\1")
+        if j in found and pc.and_(found[j].is_valid(), texts.is_valid()).true_count:
+            name = stem if is_renamed else key
+            raise InputError(f"some rows have two keys that are both read as {name!r}. Rename one")
         found[j] = pc.coalesce(found.get(j, empty), texts)
     return [found.get(j, empty) for j in range(max(found, default=0) + 1)]

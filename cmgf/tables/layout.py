@@ -79,6 +79,8 @@ def find_layout(
     width = _usual_width(rows)[0]
     check_width(width)
 
+    # A number such as 1850 is a name too, where it cannot be a column's position.
+    keys |= {name for name in expected if name.isdecimal() and int(name) > width}
     top = _named_row(rows, width, keys)
     named = top is not None
     if top is None:

@@ -67,13 +67,15 @@ class PooledSurvey(Survey):
         forms, has_semicolons = table.dialect.forms, ";" in findings.separators
         Judge.__init__(self, findings.tallies, FILE, forms, has_semicolons, True, findings.remarks)
 
-    def form(self, position: int, kind: str, before: str | None = None) -> str:
+    def form(
+        self, position: int, kind: str, before: str | None = None, gaps: Collection[str] = ()
+    ) -> str:
         try:
-            return super().form(position, kind, before)
+            return super().form(position, kind, before, gaps)
         except InputError:
             self._unmask(position, lambda tally: tally.misfits, FORMS[kind])
             self._unmask(position, lambda tally: tally.ambiguous, [kind])
-        return super().form(position, kind, before)
+        return super().form(position, kind, before, gaps)
 
     def _unmask(
         self, position: int, cells: Callable[[Tally], dict[str, Cell]], keys: Collection[str]

@@ -4,10 +4,12 @@ import csv
 import io
 import zipfile
 from collections.abc import Collection
+from datetime import timedelta
 from itertools import chain, islice
 from typing import BinaryIO
 
 from cmgf.columns.cells import name_key
+from cmgf.columns.dates import DAY
 from refimpl.model.errors import InputError
 from refimpl.model.memory import check_fits
 
@@ -45,4 +47,6 @@ def sheet_text(file: BinaryIO, name: str | None, expected: Collection[str]) -> t
 
 def _written(cell: object) -> object:
     """Excel holds every number as a float, and shows a whole one without its point."""
+    if isinstance(cell, timedelta):
+        return cell / DAY
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell

@@ -51,8 +51,10 @@ JUDGED = {
     "bus": ([f"{i % 40}{'a' * (i % 20 == 0)}" for i in range(ROWS)], "category"),
     "amount": ([" " if i % 9 == 0 else f"{3 * i / 7:.2f}" for i in range(ROWS)], "number"),
     "power": (["?" if i % 9 == 0 else str(50 + i) for i in range(ROWS)], "number"),
+    "rain": (["T" if i % 9 == 0 else f"{i / 8}" for i in range(ROWS)], "number"),
     "price": ([f"${1000 + 37 * i:,}.00" for i in range(ROWS)], "number"),
     "share": ([f"{i % 40}%" for i in range(ROWS)], "number"),
+    "wait": ([str(pd.Timedelta(hours=5 * i)) for i in range(ROWS)], "number"),
     "day": ([day.strftime("%d/%m/%Y") for day in DAYS], "date"),
 }
 
@@ -111,6 +113,50 @@ def test_a_commands_model_names_no_level_that_came_once(option):
     assert fit(f"t.csv -t y -o m {option}")["levels"] == {"key": 95}
     assert b"Twice40" in Path("m").read_bytes()
     assert b"once" not in Path("m").read_bytes().lower()
+
+
+@pytest.mark.parametrize("gap", ["-", "None", "?"])
+def test_a_stream_may_begin_with_a_gap(gap):
+    model = OnlineRegressor()
+    for cell in (gap, "1.25", gap, 2.5):
+        model.learn_one({"x": 1.0, "c": cell}, 1.0)
+    assert model.column_kinds_["c"] == "number"
+
+
+def test_parquets_durations_are_days_too():
+    frame = pd.DataFrame({"x": X, "c": pd.to_timedelta(GROUP, "h")})
+    frame.to_parquet("t.parquet")
+    model = model_of(c=frame.c)
+    model.save("m")
+    assert predicted("m t.parquet").prediction.to_numpy() == pytest.approx(model.predict(frame))
+
+
+def test_nested_keys_are_columns_in_a_file_and_in_an_event():
+    rows = [{"x": x, "user": {"age": int(age)}} for x, age in zip(X, GROUP, strict=True)]
+    pd.DataFrame(rows).assign(y=Y).to_json("t.jsonl", orient="records", lines=True)
+    fit("t.jsonl -t y -o m")
+    expected = pytest.approx(predicted("m t.jsonl").prediction)
+    for model in (cmgf.load("m"), OnlineRegressor().fit(rows, Y)):
+        assert list(map(model.predict_one, rows)) == expected
+
+
+def test_a_bandit_refuses_a_context_with_no_known_key():
+    bandit = cmgf.Bandit(["a", "b"])
+    bandit.decide_one({"age": 30})
+    with pytest.raises(InputError, match="no key of this row, such as 'q'"):
+        bandit.decide_one({"q": 1})
+
+
+def test_a_remote_code_that_came_twice_is_no_measurement():
+    model = model_of(term=np.r_[999_999, 999_999, 100 + 50 * Y[2:]])
+    assert abs(model.predict_one({"x": 0.0, "term": 999_999})) < 5
+
+
+def test_saving_a_stream_with_ids_does_not_inflate_their_variance(data):
+    frame = pd.read_csv(data / "telco/Telco-Customer-Churn.csv")
+    y = frame.pop("Churn")
+    OnlineClassifier().partial_fit(frame[:300], y[:300]).save("m")
+    assert cmgf.load("m").partial_fit(frame[300:350], y[300:350]).group_sd_["customerID"] < 1
 
 
 def test_telco_through_pandas_has_the_commands_columns(data):
@@ -175,6 +221,11 @@ def test_long_ids_stay_apart():
         (named("01", "02", "10"), "01", 1),
         (named("00501", "02134", "10001"), "00501", "501"),
         (GROUP > 0, True, "true"),
+        (named("1", "2", "3"), "1", "1.0"),
+        (named(" Private", "NA", "New  York"), " Private", " Private"),
+        (named(" Private", "NA", "New  York"), "NA", "NA"),
+        (named(" Private", "NA", "New  York"), "New  York", "New  York"),
+        (pd.to_timedelta(GROUP, "h"), timedelta(hours=2), pd.Timedelta(hours=2)),
         (GROUP * 1.5, 1.5, "1.5"),
         (DAYS, DAYS[5], "2024-02-05"),
         (DAYS, DAYS[5], "5 Feb 2024"),
@@ -229,7 +280,7 @@ def test_a_misspelt_key_is_named():
     ):
         with pytest.raises(InputError, match="'Carrier' is new to the model, which has 'carrier'"):
             call({"x": 1.0, "Carrier": "AA"})
-    with pytest.raises(InputError, match="no key of this row, such as 'features'"):
+    with pytest.raises(InputError, match=r"no key of this row, such as 'features\.x'"):
         model.predict_one({"features": {"x": 1.0}})
     assert model.predict_one({"x": 1.0, "note": [1]}) == model.predict_one({"x": 1.0})
 
@@ -243,6 +294,8 @@ VALUES = pd.DataFrame(
         "word": pd.Series(named("a", "b", None), dtype="string"),
         "flag": pd.Series(X > 0, dtype="boolean").where(X < 1),
         "money": [Decimal(f"{x}") for x in X],
+        "band": pd.qcut(X, 3),
+        "month": pd.PeriodIndex(DAYS, freq="M"),
         "owner": [UUID(int=int(k)) for k in GROUP],
     }
 )
@@ -254,8 +307,16 @@ def test_a_model_takes_its_own_training_rows_in_any_shape():
     assert [model.predict_one(row) for row in records] == expected
     assert [model.predict_one(row) for _, row in VALUES.iterrows()] == expected
     sparse_records = [{key: x for key, x in row.items() if not pd.isna(x)} for row in records]
-    arrow = pa.table(VALUES.astype({"owner": str}))
-    for table in (records, sparse_records, VALUES.to_dict("list"), arrow, pl.from_arrow(arrow)):
+    arrow = pa.table(VALUES.astype({"owner": str, "band": str, "month": str}))
+    newest = pl.from_arrow(arrow).to_arrow(compat_level=pl.CompatLevel.newest())
+    for table in (
+        records,
+        sparse_records,
+        VALUES.to_dict("list"),
+        arrow,
+        pl.from_arrow(arrow),
+        newest,
+    ):
         assert model.predict(table) == expected
         assert OnlineRegressor().fit(table, Y).predict(VALUES) == expected
     events = OnlineRegressor()
@@ -271,6 +332,8 @@ def test_a_model_takes_its_own_training_rows_in_any_shape():
         ({"a": [1, 2], "b": [1]}, "'a' has 2 and 'b' has 1"),
         ([{"a": [1]}, {"a": [2]}], "column 'a' holds"),
         (pd.DataFrame({"a": [{}, {}]}), "column 'a' holds"),
+        (pd.DataFrame({"a": ["b"] * 200 + [[1]]}), "column 'a' must hold"),
+        (pl.LazyFrame({"a": [1, 2]}), "collect it first"),
         ({"a": [datetime.now(UTC), 1.0]}, "column 'a' holds"),
         ({"a": ["1.5", "2.5", "about 3"]}, "row 2, column 'a': 'about 3' is not a number"),
         ({"a": ["01/02/2024", "03/04/2024"]}, "can be read in two ways.*to_datetime"),

@@ -117,6 +117,13 @@ def test_an_exposure_leaves_only_the_counts():
     assert [trial["family"] for trial in trials] == ["negative_binomial", "poisson"]
 
 
+def test_a_wild_cell_does_not_count_against_the_normal():
+    table = simulated("bursts").iloc[:200].copy()
+    table.iloc[0, table.columns.get_loc("a")] = 1e6
+    (normal,) = (t for t in fitted(table)["family_trials"] if t["family"] == "normal")
+    assert normal["rmse"] < 2 * table.y.std()
+
+
 def test_a_family_that_fails_loses(monkeypatch):
     score = Regressor.score_then_fit
 

@@ -171,6 +171,14 @@ def test_an_endless_pipe_is_known_by_its_first_part(monkeypatch):
     assert fit("- --resume m", stdin=table[:800].to_csv(index=False))["rows"] == 900
 
 
+def test_rows_that_another_export_has_rounded_are_not_learnt_again():
+    table = base(600).assign(a=lambda t: t.a / 3, b=lambda t: t.b / 7)
+    learn(table[:500], "-t y -o m")
+    for rounded in (table.round(6), table.astype("float32").astype(float)):
+        with pytest.raises(InputError, match="learnt before"):
+            learn(rounded[50:], "--resume m")
+
+
 def test_this_run_has_its_own_loss_and_names_new_columns():
     table = base(300)
     first, later = learn(table[:100], "-t y -o m"), learn(table[100:].assign(c=1), "--resume m")

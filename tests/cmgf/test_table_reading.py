@@ -180,6 +180,7 @@ REFUSED = {
     "row 4 is not a JSON object": json_lines(RECORDS) + "[1, 2]\n",
     "row 3 is not a JSON object": json_lines(RECORDS)[:-9],
     "row 2, column 'born'.*century": "born,y\n1/20/55,0\n1/20/01,1\n",
+    "two keys that are both read as 'T'": '{"t": 1, "T": 2, "y": 0}\n',
     "no table": "",
     "no rows of data": "x,y\n",
     "5,001 columns": ",".join("x" * 5001) + "\n",
@@ -249,6 +250,11 @@ def test_gaps_leave_a_column_numeric(read):
         ("kind,cap\ne,x\np,b\ne,x\n", "first", {"kind": "e", "cap": "x"}),
         ("1,5;2\n3,5;4\n", "-1", {"col2": 2, "col1": 1.5}),
         ("2019,2020,2021,y\n1,2,3,0\n4,5,6,1\n", "y", {"y": 0, "2019": 1, "2020": 2, "2021": 3}),
+        (
+            "id,1850,1860,1870,1880\n7,2,3,4,5\n8,3,4,5,6\n",
+            "1860",
+            {"1860": 3, "id": "7", "1850": 2, "1870": 4, "1880": 5},
+        ),
         ('"x" "y"\n"a" 5 0\n"b" 6 1\n', "y", {"y": 0, "col1": "a", "x": 5}),
     ],
 )
