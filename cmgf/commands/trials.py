@@ -87,19 +87,15 @@ def _trial(family: str, rows: int, losses: _Losses | None) -> Trial:
 
 
 def _winner(losses: dict[str, _Losses]) -> str:
-    normal = losses.get(NORMAL.name)
-    counts = [
-        name
-        for name in (POISSON.name, NEGATIVE_BINOMIAL.name)
-        if name in losses and (normal is None or _suits_counts(losses[name], normal))
-    ]
+    normal, winner = losses.get(NORMAL.name), next(iter(losses))
     # The Poisson has no dispersion to learn, so it takes a tie.
     handicaps = {POISSON.name: 0.0, NEGATIVE_BINOMIAL.name: _TIED_NATS / 4}
-    winner = min(
-        counts,
-        key=lambda name: losses[name].log.mean() + handicaps[name],
-        default=next(iter(losses)),
-    )
+    if counts := {
+        name: losses[name].log.mean() + handicaps[name] for name in handicaps if name in losses
+    }:
+        likelier = min(counts, key=counts.__getitem__)
+        if normal is None or _suits_counts(losses[likelier], normal):
+            winner = likelier
     classes = losses.get(CATEGORICAL.name)
     if classes and normal and _suits_classes(classes, losses[winner], normal):
         return CATEGORICAL.name

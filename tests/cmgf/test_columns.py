@@ -123,6 +123,13 @@ def test_a_stream_may_begin_with_a_gap(gap):
     assert model.column_kinds_["c"] == "number"
 
 
+def test_a_batch_may_lack_every_cell_of_a_category_while_another_is_grouped():
+    frame = pd.DataFrame({"note": named("a", "b", "c"), "key": JUDGED["key"][0]})
+    model = OnlineRegressor().partial_fit(frame[:20], Y[:20])
+    model.partial_fit(frame[20:].assign(note=None), Y[20:])
+    assert (model.covariance_, model.n_rows_) == ("grouped", ROWS)
+
+
 def test_parquets_durations_are_days_too():
     frame = pd.DataFrame({"x": X, "c": pd.to_timedelta(GROUP, "h")})
     frame.to_parquet("t.parquet")

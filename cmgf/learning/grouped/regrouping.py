@@ -53,7 +53,7 @@ class Crowding:
         self._new = {}
         for column in table.levels.keys() - set(encoder.grouped_columns):
             known = encoder.levels[column].by_name if column in encoder.levels else {}
-            self._new[column] = np.array([name not in known for name in table.levels[column]])
+            self._new[column] = np.array([name not in known for name in table.levels[column]], bool)
 
     def columns(self, arrivals: Mapping[int, int] | None = None) -> list[int] | None:
         """What `regroup` is to be given, if it is needed, after so many new levels or all."""
