@@ -89,6 +89,7 @@ def error(y: pd.Series, predicted: np.ndarray, classes: list | None) -> float:
 def baseline(X: pd.DataFrame, y: pd.Series, new: pd.DataFrame, is_numeric: bool) -> np.ndarray:
     """What a tuned linear model predicts for the `new` rows."""
     X = X.drop(columns=[name for name in X if name.lower() in ID_NAMES and X[name].is_unique])
+    X = X.dropna(axis="columns", how="all")
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     levels = OneHotEncoder(handle_unknown="ignore", max_categories=200, sparse_output=False)
     texts = dict.fromkeys(X.select_dtypes(exclude="number"), str)
