@@ -149,7 +149,7 @@ def _losses(schema: Schema, options: FitOptions, values: Chunk) -> _Losses | Non
             y, means, log = np.hstack(scored)
             if schema.response.is_gaussian:
                 # One wild cell can throw a line far off, and a count family would then pass.
-                means = means.clip(y.min(), y.max())
+                means = means.clip(y.min() - np.ptp(y), y.max() + np.ptp(y))
                 log = _normal_losses(y - means)
             squared = (y - means) ** 2
             if not np.isfinite(log.sum() + squared.var()):
