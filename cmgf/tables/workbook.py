@@ -29,7 +29,8 @@ def sheet_text(file: BinaryIO, name: str | None, expected: Collection[str]) -> t
         data.seek(0)
         book = CalamineWorkbook.from_filelike(data)
         names = [each for each in book.sheet_names if name in (None, each)]
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in names]
+        sheets = [sheet for sheet in sheets if sheet.height]
     except CalamineError as error:
         raise InputError(f"it is no Excel workbook, or is damaged ({error})") from None
     keys = set(map(name_key, expected))
