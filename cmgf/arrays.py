@@ -18,3 +18,10 @@ Indices = Annotated[NDArray[np.int64], np.int64, 1]
 def first_true(flags: Flags) -> int:
     """The index of the first true flag, or the number of flags if none is true."""
     return int(np.argmax(flags)) if flags.any() else len(flags)
+
+
+def first_positions(codes: Indices, count: int) -> Indices:
+    """Where each of so many codes first comes, or the number of `codes`. -1 is no code."""
+    positions = np.full(count + 1, len(codes))
+    np.minimum.at(positions, codes, np.arange(len(codes)))
+    return positions[:-1]

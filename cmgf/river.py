@@ -89,12 +89,7 @@ class _Adapter(Generic[Model]):
         if self.estimator._learner is None:
             # river asks that the order of keys never matter, and a softmax magnifies its rounding.
             x = {key: x[key] for key in sorted(x, key=str)}
-        try:
-            self.estimator.learn_one(x, y, None, **options)
-        except InputError:
-            if not (blank := self._blank_for(x)):
-                raise
-            self.estimator.learn_one({**blank, **x}, y, None, **options)
+        self.estimator.learn_one(x, y, None, **options)
 
     def learn_many(
         self,
@@ -134,7 +129,7 @@ class _Adapter(Generic[Model]):
     def _blank_for(self, x: Event) -> Event:
         """A row of missing cells if x has none of the model's keys, and otherwise an empty dict.
 
-        The estimators take such an event for a mistake. In river it is ordinary: a text whose
+        The estimators refuse to predict such an event. In river it is ordinary: a text whose
         words are all new, for example.
         """
         blank: Event = dict.fromkeys(self._columns)

@@ -37,7 +37,7 @@ BLANKS, GAPS = (
 )
 _BLANK_ARRAY, _GAP_ARRAY = pa.array(sorted(BLANKS)), pa.array(sorted(GAPS))
 # The gaps that pandas does not know, which make it take a column of numbers for text.
-_STRAY_ARRAY = pa.array([" ", "?", "-", "--", ".", "\u2013", "\u2014", r"\N", "n.a.", "missing"])
+_STRAY_ARRAY = pa.array(["?", "-", "--", ".", "\u2013", "\u2014", r"\N", "n.a.", "missing"])
 TRUTHS = (("false", "False", "FALSE"), ("true", "True", "TRUE"))
 
 # Terminal colours, the padding of fixed-width exports, and spaces without width.
@@ -81,14 +81,19 @@ def as_text(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string())
 
 
+def flags(mask: pa.Array) -> Flags:
+    """Arrow's booleans as NumPy's, with a null as false."""
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
 def are_blanks(texts: pa.Array) -> Flags:
     """Whether each text names no level."""
-    return pc.or_(pc.is_in(texts, _BLANK_ARRAY), texts.is_null()).to_numpy(zero_copy_only=False)
+    return flags(pc.or_(pc.is_in(texts, _BLANK_ARRAY), texts.is_null()))
 
 
 def are_strays(texts: pa.Array) -> Flags:
     """Whether each text is a gap that only a person would know for one."""
-    return pc.is_in(texts, _STRAY_ARRAY).to_numpy(zero_copy_only=False)
+    return flags(pc.is_in(texts, _STRAY_ARRAY))
 
 
 def is_truth(text: str) -> bool:
@@ -151,7 +156,7 @@ def values(cells: pa.Array, form: str) -> np.ndarray:
 
 
 def _written_numbers(cells: pa.Array, form: str) -> np.ndarray:
-    percent = pc.ends_with(cells, "%").fill_null(False).to_numpy(zero_copy_only=False)
+    percent = flags(pc.ends_with(cells, "%"))
     cells = pc.if_else(pc.match_substring_regex(cells, r"[A-DF-Za-df-z]|^\PN*$"), None, cells)
     if cells.null_count == len(cells):
         return np.full(len(cells), np.nan)

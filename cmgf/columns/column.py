@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmgf.arrays import Flags, Indices, Vector
+from cmgf.arrays import Indices, Vector
 from cmgf.columns import cells as parse
 from cmgf.limits import MAX_MAGNITUDE
 from refimpl.model.errors import InputError, LimitError
@@ -90,11 +90,13 @@ class Column:
 
     def knowing(self, levels: Collection[str]) -> Self:
         """The column with an alias for each of these levels that a file's cell would miss."""
-        missed = (level for level in levels if self.level(level.strip()) != level)
-        return replace(
-            self,
-            aliases={x.strip(): x for x in missed if x == x.strip() or x.strip() not in levels},
-        )
+        aliases = {}
+        for level in levels:
+            cell = level.strip()  # as a file's reader gives it
+            is_another_level = cell != level and cell in levels
+            if self.level(cell) != level and not is_another_level:
+                aliases[cell] = level
+        return replace(self, aliases=aliases)
 
     def read(self, cells: pa.Array, rows: Indices, source: Source = FILE) -> pa.Array:
         """Floats or levels, with nulls for what is missing. An error names one of the `rows`."""
@@ -115,7 +117,7 @@ class Column:
         values = parse.values(cells, str(self.form))
         if self.kind == "number" and np.isnan(values).sum() > cells.null_count:
             values = np.where(np.isnan(values), parse.truths(cells), values)
-        is_amiss = ~(abs(values) <= MAX_MAGNITUDE) & _flags(cells.is_valid())
+        is_amiss = ~(abs(values) <= MAX_MAGNITUDE) & parse.flags(cells.is_valid())
         if not is_amiss.any():
             return values
         i = int(is_amiss.argmax())
@@ -136,7 +138,7 @@ class Column:
         is_text = cells.type == pa.string()
         if self.unit is None or not (is_text or self.unit):
             return
-        has_sign = _flags(pc.ends_with(cells, PERCENT)) if is_text else False
+        has_sign = parse.flags(pc.ends_with(cells, PERCENT)) if is_text else False
         is_amiss = (has_sign != bool(self.unit)) & (abs(values) > 0)
         if is_amiss.any():
             i = int(is_amiss.argmax())
@@ -153,7 +155,3 @@ def unreadable(name: str, kind: str, row: int | Place, text: str, source: Source
         f"row {row}, column {name!r}: {text[:60]!r} is not a {kind} like the column's other cells. "
         f"Correct or empty the cell, or {source.as_levels}"
     )
-
-
-def _flags(mask: pa.Array) -> Flags:
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmgf.arrays import Flags, Indices, Vector
+from cmgf.arrays import Flags, Indices, Vector, first_positions
 from cmgf.columns import cells as parse
 from cmgf.columns.cells import FORMS
 from cmgf.columns.column import Place
@@ -121,7 +121,7 @@ class Tally:
         if cells.type == pa.string():
             self._count_levels(cells, counts)
             self.marks["stray"] += int(counts @ parse.are_strays(cells))
-        is_filled = parse.without_gaps(cells).is_valid().to_numpy(zero_copy_only=False)
+        is_filled = parse.flags(parse.without_gaps(cells).is_valid())
         cells, counts, rows = cells.filter(is_filled), counts[is_filled], rows[is_filled]
         self.filled += int(counts.sum())
         for kind, forms in FORMS.items():
@@ -129,20 +129,17 @@ class Tally:
             is_readable = self._record(kind, cells, rows, readings, counts)
             if kind == "number" and len(self.words) <= MOST_WORDS:
                 at = np.flatnonzero(~is_readable)[: MOST_WORDS + 1]
-                for word, count in zip(
-                    cells.take(at).to_pylist(), counts[at].tolist(), strict=True
-                ):
-                    self.words[str(word)] += count
+                words = map(str, cells.take(at).to_pylist())
+                self.words.update(dict(zip(words, counts[at].tolist(), strict=True)))
         if cells.type == pa.string():
             for mark, pattern in _PATTERNS.items():
-                matches = pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+                matches = parse.flags(pc.match_substring_regex(cells, pattern))
                 self.marks[mark] += int(counts @ matches)
 
     def _add_encoded(self, cells: pa.Array, rows: Indices) -> None:
         encoded = cells.dictionary_encode(null_encoding="encode")
         codes = encoded.indices.to_numpy()
-        first_rows = np.empty(len(encoded.dictionary), np.int64)
-        first_rows[codes[::-1]] = rows[::-1]
+        first_rows = rows[first_positions(codes, len(encoded.dictionary))]
         self.add_distinct(encoded.dictionary, np.bincount(codes), first_rows)
 
     def _add_plain(self, cells: pa.Array, rows: Indices, values: Vector) -> None:

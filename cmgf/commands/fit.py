@@ -144,12 +144,9 @@ def _take_up(
             )
     table = notes.schema.table(path, dialect, KnownLevels(model))
     _spool_if_useful(table, notes.options, checkpoint)
-    takes = {
-        "takes_columns": "columns" not in notes.options,
-        "takes_classes": "classes" not in notes.options,
-    }
-    old = notes.schema
-    schema, survey = for_learning(old, table, **takes)
+    old, first_options = notes.schema, notes.options
+    takes_columns, takes_classes = "columns" not in first_options, "classes" not in first_options
+    schema, survey = for_learning(old, table, takes_columns, takes_classes)
     if schema.classes != old.classes:
         _reopen_classes(model)
         notes.history.add_classes(old.classes or [], schema.classes or [])

@@ -107,17 +107,12 @@ class Reading(Cached):
         if table.names is None:
             return self._without_left_out(table)
         absent = self._absent(table)
-        changed = {}
-        for j, name in enumerate(table.names):
-            series = table.series(j)
-            if name not in self.left_out and (read := self._read(name, series)) is not series:
-                changed[name] = read
-        if changed or absent or not self.left_out.keys().isdisjoint(table.names):
-            kept = {name: j for j, name in enumerate(table.names) if name not in self.left_out}
+        given = {name: table.series(j) for j, name in enumerate(table.names)}
+        kept = {name: self._read(name, given[name]) for name in given if name not in self.left_out}
+        is_changed = any(kept.get(name) is not series for name, series in given.items())
+        if is_changed or absent:
             empty = dict.fromkeys(absent, Series(np.full(len(table), np.nan)))
-            table = Table.of(
-                {name: table.series(j) for name, j in kept.items()} | changed | empty, len(table)
-            )
+            table = Table.of(kept | empty, len(table))
         return replace(table, reading=self)
 
     def _without_left_out(self, table: Table) -> Table:

@@ -12,7 +12,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from cmgf.arrays import Indices, Vector
+from cmgf.arrays import Indices, Vector, first_positions
 from cmgf.columns.dates import DAY, days_of
 from cmgf.columns.judging import is_id_name
 from refimpl import InputError
@@ -58,10 +58,7 @@ class Series(NamedTuple):
     @property
     def first_rows(self) -> Indices:
         """The row in which each level first comes, or the number of rows."""
-        count = len(self.cells)
-        rows = np.full(len(self.levels or ()) + 1, count)
-        rows[self.codes[::-1]] = np.arange(count)[::-1]
-        return rows[:-1]
+        return first_positions(self.codes, len(self.levels or ()))
 
     def as_levels(self) -> Self:
         """A series of numbers, with each as a level."""

@@ -128,6 +128,19 @@ def call(typing: Context, address: types.Type, *arguments: types.Type) -> tuple:
     return types.int64(address, types.StarArgTuple.from_types(arguments)), generate
 
 
+def _view(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    vector: types.Array,
+    data: ir.Value,
+    length: ir.Value,
+) -> ir.Value:
+    """A vector of this `length` that begins at `data`."""
+    part = context.make_array(vector)(context, builder)
+    populate_array(part, data, [length], [_INT64(WORD)], WORD, None)
+    return part._getvalue()
+
+
 @intrinsic
 def head(typing: Context, vector: types.Array, stop: types.Integer) -> tuple:
     """head(vector, stop) is vector[:stop], for a vector that is at least so long."""
@@ -136,9 +149,7 @@ def head(typing: Context, vector: types.Array, stop: types.Integer) -> tuple:
         context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
     ) -> ir.Value:
         whole = context.make_array(vector)(context, builder, values[0])
-        part = context.make_array(vector)(context, builder)
-        populate_array(part, whole.data, [values[1]], [_INT64(WORD)], WORD, None)
-        return part._getvalue()
+        return _view(context, builder, vector, whole.data, values[1])
 
     return vector(vector, types.intp), generate
 
@@ -151,12 +162,8 @@ def tail(typing: Context, vector: types.Array, start: types.Integer) -> tuple:
         context: BaseContext, builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
     ) -> ir.Value:
         whole = context.make_array(vector)(context, builder, values[0])
-        part = context.make_array(vector)(context, builder)
         length = builder.sub(whole.nitems, values[1])
-        populate_array(
-            part, builder.gep(whole.data, [values[1]]), [length], [_INT64(WORD)], WORD, None
-        )
-        return part._getvalue()
+        return _view(context, builder, vector, builder.gep(whole.data, [values[1]]), length)
 
     return vector(vector, types.intp), generate
 

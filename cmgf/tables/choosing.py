@@ -70,7 +70,10 @@ def choose(
 def judged_features(
     table: Table, survey: Survey, positions: list[int], listed: set[int], categorical: set[int]
 ) -> tuple[list[Column], dict[str, str]]:
-    """The columns to use, and why each other is left out, as none that the user named is."""
+    """The columns to use among those at `positions`, and why each of the others is left out.
+
+    One that the user has `listed` or made `categorical` is never left out.
+    """
     columns, left_out = [], {}
     # A blank above the first column marks a saved index. Any other leaves a column nameless.
     first_name = table.header[0] if table.has_header else None

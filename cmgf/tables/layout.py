@@ -16,10 +16,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from cmgf.columns.cells import GAPS, name_key, values
+from cmgf.columns.cells import GAPS, flags, name_key, values
 from cmgf.columns.tally import Tally
 from cmgf.limits import MAX_COLUMNS
 from cmgf.tables.chunks import Chunk
@@ -201,30 +200,26 @@ def tidied(chunks: Iterable[Chunk], layout: Layout, skipped: Skipped) -> Iterato
         yield _checked(_without_foot(held, layout, skipped), layout)
 
 
-def _true(mask: pa.Array) -> np.ndarray:
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)
-
-
 def _cells(chunk: Chunk, i: int) -> list[str]:
     return [cells[i].as_py() or "" for cells in chunk.columns]
 
 
 def _without_filler(chunk: Chunk, layout: Layout, skipped: Skipped) -> Chunk:
     first = chunk.columns[0]
-    blank = _true(pc.equal(first, ""))
+    blank = flags(pc.equal(first, ""))
     for cells in chunk.columns[1:]:
         if blank.any():
-            blank &= ~_true(pc.not_equal(cells, ""))
+            blank &= ~flags(pc.not_equal(cells, ""))
     keep = ~blank
-    short = _true(chunk.columns[layout.width - 1].is_null())
-    for i in np.flatnonzero(short & _true(pc.starts_with(first, "#"))):
+    short = flags(chunk.columns[layout.width - 1].is_null())
+    for i in np.flatnonzero(short & flags(pc.starts_with(first, "#"))):
         keep[i] = False
         skipped(chunk.rows[i], "a comment")
     if layout.header:
         again = keep.copy()
         for cells, name in zip(chunk.columns, layout.header, strict=False):
             if name and again.any():
-                again &= _true(pc.equal(pc.utf8_ltrim(cells, "\ufeff"), name))
+                again &= flags(pc.equal(pc.utf8_ltrim(cells, "\ufeff"), name))
         for row in chunk.rows[again]:
             skipped(row, "the header again")
         keep &= ~again
@@ -262,13 +257,13 @@ def _is_amount(cell: str) -> bool:
 
 def _checked(chunk: Chunk, layout: Layout) -> Chunk:
     *columns, extra = chunk.columns
-    long = _true(pc.not_equal(extra, ""))
+    long = flags(pc.not_equal(extra, ""))
     if long.any():
         raise too_many_cells(chunk.rows[long.argmax()], layout)
     # An unnamed last column is what a separator at the end of each row leaves: rows may lack it.
     last = columns[-2 if layout.header and len(columns) > 1 and not layout.header[-1] else -1]
     if last.null_count:
-        i = int(_true(last.is_null()).argmax())
+        i = int(flags(last.is_null()).argmax())
         found = sum(cells[i].is_valid for cells in columns)
         raise InputError(
             f"row {chunk.rows[i]}, which begins {columns[0][i].as_py()[:40]!r}, has {found} of the "

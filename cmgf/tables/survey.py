@@ -31,8 +31,10 @@ class Survey(Judge):
             if table.is_svmlight:
                 kept[1] = chunk.columns[1]
                 self.width = svmlight.matrix(kept[1], self.width).shape[1]
-            cells = [kept.get(j, pa.nulls(len(chunk.rows))) for j in range(len(table.names))]
-            spool = spool and spool.unless_full(Chunk(cells, chunk.rows))
+            if spool:
+                unused = pa.nulls(len(chunk.rows))
+                cells = [kept.get(j, unused) for j in range(len(table.names))]
+                spool = spool.unless_full(Chunk(cells, chunk.rows))
         super().__init__(
             tallies, FILE, table.dialect.forms, table.separator == ";", table.rereadable
         )
